@@ -1,0 +1,3 @@
+from undula.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,43 @@
+"""The `undula` command.
+
+Each command is a module with `configure(parser)` and `run(args)`, which returns the exit status.
+They import PyTorch and Numba inside `run`, so that `--help` and usage errors answer at once.
+"""
+
+import argparse
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from undula import __version__
+from undula.cli.console import say
+from undula.errors import UndulaError
+
+COMMANDS: tuple[str, ...] = ()
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UndulaError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(
+        prog="undula", description="Turn sampled signals into continuous functions made of waves."
+    )
+    parser.add_argument("--version", action="version", version=f"undula {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = import_module(f"undula.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run)
+        module.configure(command)
+    try:
+        args = parser.parse_args(argv)
+        return args.run(args)
+    except UndulaError as error:
+        say(f"undula: {error}")
+        return 2
+    except KeyboardInterrupt:
+        say("undula: Interrupted.")
+        return 130

@@ -1,0 +1,50 @@
+"""What commands print: results on stdout, everything else on stderr."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each input")
+
+
+def add_force_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace an existing output")
+
+
+def say(text: str) -> None:
+    print(_printable(text), file=sys.stderr, flush=True)
+
+
+def emit(result: dict[str, Any], text: str, *, as_json: bool) -> None:
+    print(json.dumps(result, allow_nan=False) if as_json else _printable(text), flush=True)
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, so that a file's name cannot drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float, str], None]]:
+    """Yield `update(fraction_done, status)`. The bar is drawn only on a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[status]}", markup=False),
+        TimeRemainingColumn(compact=True),
+        TextColumn("left"),
+        console=Console(stderr=True),
+        disable=not sys.stderr.isatty(),
+        transient=True,
+        refresh_per_second=4,
+    ) as bar:
+        task = bar.add_task(_printable(label), total=1.0, status="")
+        yield lambda done, status: bar.update(task, completed=done, status=status)
