@@ -1,0 +1,1 @@
+"""A fitted signal as a function."""

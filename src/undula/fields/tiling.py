@@ -1,0 +1,96 @@
+"""Overlapping tiles over any number of axes, and the fades that blend them into one function."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+
+class Span(NamedTuple):
+    """A tile along one axis. Its methods take positions as arrays or as tensors."""
+
+    start: int
+    stop: int
+    """It owns the samples start to stop - 1."""
+    before: float
+    after: float
+    """How far it reaches into each neighbour: 0 at the signal's edge."""
+
+    @property
+    def low(self) -> float:
+        return self.start - 0.5 - self.before
+
+    @property
+    def high(self) -> float:
+        return self.stop - 0.5 + self.after
+
+    @property
+    def samples(self) -> range:
+        """Every sample where its fade is not zero."""
+        return range(math.floor(self.low) + 1, math.ceil(self.high))
+
+    def local(self, positions: Any) -> Any:
+        """From index coordinates to -1 to 1 over its reach."""
+        return (positions - self.low) * (2 / (self.high - self.low)) - 1
+
+    def fade(self, positions: Any) -> Any:
+        """Its share in the blend. Shares sum to one and have two continuous derivatives."""
+        share = positions * 0 + 1
+        for depth, overlap in (positions - self.low, self.before), (self.high - positions, self.after):
+            if overlap:
+                t = (depth / (2 * overlap)).clip(0, 1)
+                share = share * t**3 * (10 + t * (6 * t - 15))
+        return share
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Each axis is cut into near-equal parts. Tiles are numbered in row-major order."""
+
+    shape: tuple[int, ...]
+    counts: tuple[int, ...]
+    overlaps: tuple[float, ...]
+    """Along each axis, how far a tile reaches past its border, in samples."""
+
+    def __post_init__(self) -> None:
+        for size, count, overlap in zip(self.shape, self.counts, self.overlaps, strict=True):
+            if not 1 <= count <= size or not 0 < 2 * overlap <= size // count:
+                raise ValueError(f"{count} tiles that overlap by {overlap} do not fit {size}")
+
+    @classmethod
+    def whole(cls, shape: tuple[int, ...]) -> Self:
+        return cls(shape, (1,) * len(shape), (0.5,) * len(shape))
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    def __iter__(self) -> Iterator[tuple[Span, ...]]:
+        return itertools.product(*self.spans)
+
+    def __getitem__(self, tile: int) -> tuple[Span, ...]:
+        spans = zip(self.spans, self.strides, strict=True)
+        return tuple(along[tile // stride % len(along)] for along, stride in spans)
+
+    @cached_property
+    def strides(self) -> list[int]:
+        return [math.prod(self.counts[axis + 1 :]) for axis in range(len(self.counts))]
+
+    @cached_property
+    def spans(self) -> list[list[Span]]:
+        """For each axis, the spans of the tiles along it."""
+        return [
+            [
+                Span(i * size // n, (i + 1) * size // n, overlap * (i > 0), overlap * (i < n - 1))
+                for i in range(n)
+            ]
+            for size, n, overlap in zip(self.shape, self.counts, self.overlaps, strict=True)
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"counts": self.counts, "overlaps": self.overlaps}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], shape: tuple[int, ...]) -> Self:
+        return cls(shape, tuple(map(int, stored["counts"])), tuple(map(float, stored["overlaps"])))

@@ -1,0 +1,1 @@
+"""From a signal and a goal to a field."""

@@ -1,0 +1,204 @@
+"""The kernel's entry points: train a tile, or evaluate it. Both release the GIL."""
+
+import hashlib
+import logging
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba import float32, float64, from_dtype, int32, njit, uint8
+from numba.core import event
+
+from undula.kernels import passes, soap
+from undula.kernels.matrices import row
+from undula.kernels.network import (
+    MEAN_DECAY,
+    OBSERVE_EVERY,
+    REFRESH_EVERY,
+    SQUARE_DECAY,
+    Job,
+    Network,
+    Points,
+)
+from undula.kernels.simd import LANES, routine
+from undula.kernels.workspace import LAYER, Workspace
+
+_log = logging.getLogger("undula")
+_LAYERS, _WEIGHTS, _TABLE = from_dtype(LAYER)[::1], float32[::1], float32[:, ::1]
+
+
+def train(job: Job, stop: np.ndarray) -> int:
+    """Take the job's steps, or fewer if another thread sets `stop[0]`. Returns how many."""
+    points, targets, row_batches, lane_batches = job.lesson
+    space = Workspace(job.network, len(points.rows), row_batches.shape[1], lane_batches.shape[1])
+    return trainer()(
+        space.layers,
+        job.weights,
+        *points,
+        targets,
+        row_batches,
+        lane_batches,
+        job.gains,
+        job.rates,
+        job.layer_rates,
+        stop,
+    )
+
+
+def evaluate(network: Network, weights: np.ndarray, points: Points) -> np.ndarray:
+    """The tile's values, as float32 (rows, lanes, components)."""
+    rows, lanes = points.rows.shape[1], points.lanes.shape[1]
+    out = np.empty((rows, lanes, network.components), np.float32)
+    if not network.widths:
+        out[:] = weights
+        return out
+    batch = (min(rows, LANES), LANES) if rows > 1 else (1, 4 * LANES)
+    space = Workspace(network, len(points.rows), *batch)
+    gains = np.ones((len(network.harmonics), max(network.harmonics)), np.float32)
+    evaluator()(space.layers, weights, *points, gains, out)
+    return out
+
+
+@routine
+def _exchange(layers: Any, weights: np.ndarray, inward: bool) -> None:
+    """Copy the flat weights into the padded matrices, or back."""
+    at = 0
+    for index in range(len(layers) - 1):
+        matrix = layers[index].weight
+        for i in range(matrix.rows):
+            line = row(matrix, i)
+            for j in range(matrix.columns):
+                if inward:
+                    line[j] = weights[at + j]
+                else:
+                    weights[at + j] = line[j]
+            at += matrix.columns
+
+
+@routine
+def _enter(layers: Any, axes: int, weights: np.ndarray) -> None:
+    _exchange(layers, weights, np.bool_(True))
+    for index in range(axes - 1, len(layers) - 1):
+        inputs = layers[index].input
+        ones = row(inputs, inputs.rows - 1)
+        for j in range(inputs.columns):
+            ones[j] = 1.0
+
+
+class _Notice(event.Listener):
+    """Says why a call takes long. Numba raises the event only when its cache has no answer."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+
+    def on_start(self, _: Any) -> None:
+        if self.what:
+            _log.warning("Compiling the %s kernel for this processor; this is done once.", self.what)
+        self.what = ""
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def _compile(what: str, function: Any, *arguments: Any) -> Any:
+    with event.install_listener("numba:compile", _Notice(what)):
+        return njit(arguments, nogil=True, cache=True, error_model="numpy")(function)
+
+
+def _source_digest() -> str:
+    """Numba's cache watches an entry point's own file and its closure, but not what it calls.
+
+    So each entry point closes over this digest of the whole kernel.
+    """
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+@cache
+def trainer() -> Any:
+    """The compiled training loop. Call it before starting a clock or a thread."""
+    digest = _source_digest()
+
+    def run(
+        layers: Any,
+        weights: np.ndarray,
+        rows: np.ndarray,
+        lanes: np.ndarray,
+        targets: np.ndarray,
+        row_batches: np.ndarray,
+        lane_batches: np.ndarray,
+        gains: np.ndarray,
+        rates: np.ndarray,
+        layer_rates: np.ndarray,
+        stop: np.ndarray,
+    ) -> int:
+        _ = digest
+        split, axes = len(rows), len(rows) + len(lanes)
+        _enter(layers, axes, weights)
+        longest = 0
+        for index in range(len(layers) - 1):
+            soap.start(layers[index])
+            longest = max(longest, layers[index].weight.rows, layers[index].weight.columns)
+        orders = np.empty((2, longest), np.int64)
+        step, mean_bias, square_bias = 0, 1.0, 1.0
+        while step < len(rates) and not stop[0]:
+            batch = step % len(row_batches)
+            passes.fill_bases(layers, np.int64(0), rows, row_batches[batch], gains)
+            passes.fill_bases(layers, split, lanes, lane_batches[batch], gains)
+            passes.forward(layers, axes, split)
+            passes.compare(layers[-2].output, targets, row_batches[batch], lane_batches[batch])
+            passes.backward(layers, axes)
+            mean_bias, square_bias = mean_bias * MEAN_DECAY, square_bias * SQUARE_DECAY
+            rate = rates[step] * np.sqrt(1 - square_bias) / (1 - mean_bias)
+            early = step & (step - 1) == 0
+            for index in range(len(layers) - 1):
+                if early or step % OBSERVE_EVERY == 0:
+                    soap.observe(layers[index])
+                if early or step % REFRESH_EVERY == 0:
+                    soap.refresh(layers[index], orders)
+                soap.step(layers[index], rate * layer_rates[index])
+            step += 1
+        _exchange(layers, weights, np.bool_(False))
+        return step
+
+    lesson = _TABLE, _TABLE, float32[:, :, ::1], int32[:, ::1], int32[:, ::1]
+    schedule = _TABLE, float64[::1], float64[::1], uint8[::1]
+    return _compile("training", run, _LAYERS, _WEIGHTS, *lesson, *schedule)
+
+
+@cache
+def evaluator() -> Any:
+    """The compiled forward pass. Call it before starting a clock or a thread."""
+    digest = _source_digest()
+
+    def run(
+        layers: Any,
+        weights: np.ndarray,
+        rows: np.ndarray,
+        lanes: np.ndarray,
+        gains: np.ndarray,
+        out: np.ndarray,
+    ) -> None:
+        _ = digest
+        split, axes = len(rows), len(rows) + len(lanes)
+        _enter(layers, axes, weights)
+        row_picks = np.empty(layers[-1].output.columns, np.int32)
+        lane_picks = np.empty(layers[axes - 1].output.columns, np.int32)
+        for first_lane in range(0, out.shape[1], len(lane_picks)):
+            for j in range(len(lane_picks)):  # A ragged last batch repeats its last point.
+                lane_picks[j] = min(first_lane + j, out.shape[1] - 1)
+            passes.fill_bases(layers, split, lanes, lane_picks, gains)
+            for first_row in range(0, out.shape[0], len(row_picks)):
+                for i in range(len(row_picks)):
+                    row_picks[i] = min(first_row + i, out.shape[0] - 1)
+                passes.fill_bases(layers, np.int64(0), rows, row_picks, gains)
+                passes.forward(layers, axes, split)
+                for component in range(out.shape[2]):
+                    values = row(layers[-2].output, component)
+                    for i in range(len(row_picks)):
+                        for j in range(len(lane_picks)):
+                            value = values[i * len(lane_picks) + j]
+                            out[row_picks[i], lane_picks[j], component] = value
+
+    return _compile("rendering", run, _LAYERS, _WEIGHTS, _TABLE, _TABLE, _TABLE, float32[:, :, ::1])

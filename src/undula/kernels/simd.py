@@ -1,0 +1,176 @@
+"""A vector of 16 floats as a Numba type.
+
+LLVM's vectoriser gives up on loops as short as a tile's, so the kernel says what it wants. LLVM
+splits the vector into as many registers as the processor needs: one with AVX-512, two with AVX2,
+four with NEON.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from numpy.polynomial import Chebyshev, Polynomial
+
+LANES = 16
+FLOAT, INT32, INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_FLOATS, _INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
+
+type_of_pointer = types.CPointer(types.float32)
+Typed = tuple[Any, Callable[..., Any]]
+"""What an intrinsic returns: its signature and its code generator."""
+
+# Inner routines allocate nothing, so they do without reference counts and Python wrappers.
+routine = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("undula.vector")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: _VectorType) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+_vector = _VectorType()
+
+
+def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, picks: list[int]) -> ir.Value:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(INT32, len(picks)), picks))
+
+
+def broadcast(builder: ir.IRBuilder, scalar: ir.Value, width: int) -> ir.Value:
+    empty = ir.Constant(ir.VectorType(FLOAT, width), ir.Undefined)
+    return shuffle(builder, builder.insert_element(empty, scalar, INT32(0)), empty, [0] * width)
+
+
+def call(builder: ir.IRBuilder, name: str, *vectors: ir.Value) -> ir.Value:
+    """Apply one of LLVM's elementwise intrinsics."""
+    kind = vectors[0].type
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    name = f"llvm.{name}.v{kind.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
+
+
+def address(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, width: int) -> ir.Value:
+    """The address of the `width` floats from pointer[index] on."""
+    return builder.bitcast(builder.gep(pointer, [index]), ir.VectorType(FLOAT, width).as_pointer())
+
+
+def _as_vectors(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> list[ir.Value]:
+    return [
+        value
+        if kind == _vector
+        else broadcast(builder, context.cast(builder, value, kind, types.float32), LANES)
+        for value, kind in zip(args, signature.args, strict=True)
+    ]
+
+
+@intrinsic
+def splat(_: Any, scalar: Any) -> Typed:
+    return _vector(scalar), lambda *call_site: _as_vectors(*call_site)[0]
+
+
+@intrinsic
+def load(_: Any, pointer: Any, index: Any) -> Typed:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.load(address(builder, args[0], args[1], LANES), align=4)
+
+    return _vector(pointer, types.int64), generate
+
+
+@intrinsic
+def store(_: Any, pointer: Any, index: Any, value: Any) -> Typed:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        builder.store(args[2], address(builder, args[0], args[1], LANES), align=4)
+
+    return types.void(pointer, types.int64, value), generate
+
+
+@intrinsic
+def sqrt(_: Any, value: Any) -> Typed:
+    return _vector(value), lambda _, builder, __, args: call(builder, "sqrt", *args)
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Typed:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        (part,) = args
+        while (half := part.type.count // 2) > 0:
+            low, high = (shuffle(builder, part, part, [*range(i, i + half)]) for i in (0, half))
+            part = builder.fadd(low, high)
+        return builder.extract_element(part, INT32(0))
+
+    return types.float32(value), generate
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    """Give vectors an arithmetic operator. Scalars broadcast, and a * b + c may fuse."""
+
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Typed:
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+            operands = _as_vectors(context, builder, signature, args)
+            return getattr(builder, instruction)(*operands, flags=["contract"])
+
+        return _vector(a, b), generate
+
+    @overload(operation, inline="always", strict=False)
+    def _(a: Any, b: Any) -> Any:
+        return (lambda a, b: apply(a, b)) if _vector in (a, b) else None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+def _in_squares(function: Callable[[np.ndarray], np.ndarray]) -> list[float]:
+    """Coefficients, highest first, of a quartic in x^2 that follows an even function to pi/2."""
+    series = Chebyshev.interpolate(lambda u: function(np.sqrt(u)), 4, (0, (math.pi / 2) ** 2))
+    return series.convert(kind=Polynomial).coef[::-1].tolist()
+
+
+_SINE, _COSINE = _in_squares(lambda x: np.sin(x) / x), _in_squares(np.cos)
+_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float's low bits.
+_PI_HIGH = 3.140625  # Few enough bits that its multiples are exact.
+
+
+@intrinsic
+def sincos(_: Any, angle: Any) -> Typed:
+    """Sine and cosine to about 2e-7: take off whole half-turns, and flip the sign for each."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        def constant(value: float) -> ir.Value:
+            return ir.Constant(_FLOATS, [float(np.float32(value))] * LANES)
+
+        def horner(coefficients: list[float]) -> ir.Value:
+            value = constant(coefficients[0])
+            for coefficient in coefficients[1:]:
+                value = call(builder, "fmuladd", value, square, constant(coefficient))
+            return value
+
+        def signed(value: ir.Value) -> ir.Value:
+            return builder.bitcast(builder.xor(builder.bitcast(value, _INTS), sign), _FLOATS)
+
+        shifted = call(builder, "fmuladd", args[0], constant(1 / math.pi), constant(_ROUNDER))
+        turns = builder.fsub(shifted, constant(_ROUNDER))
+        sign = builder.shl(builder.bitcast(shifted, _INTS), ir.Constant(_INTS, [31] * LANES))
+        rest = call(builder, "fmuladd", turns, constant(-_PI_HIGH), args[0])
+        rest = call(builder, "fmuladd", turns, constant(_PI_HIGH - math.pi), rest)
+        square = builder.fmul(rest, rest)
+        pair = signed(builder.fmul(horner(_SINE), rest)), signed(horner(_COSINE))
+        return context.make_tuple(builder, signature.return_type, pair)
+
+    return types.UniTuple(_vector, 2)(angle), generate
