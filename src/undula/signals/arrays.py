@@ -1,21 +1,106 @@
-"""Bare arrays."""
+"""Bare arrays, in memory and in NumPy's files."""
+
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from undula.errors import UndulaError
-from undula.signals.signal import Description, Signal
+from undula.signals.format import Format
+from undula.signals.limits import check_input_size
+from undula.signals.metadata import FORMS, matches
+from undula.signals.signal import Description, Grid, Signal, check_dtype, check_samples
 
 
 def from_array(array: np.ndarray, channel_axis: int | None = None) -> Signal:
-    """Take the last of three or more axes as channels if it has length 1 to 4, unless told."""
-    if array.dtype.kind not in "biufc" or array.ndim == 0 or array.size == 0:
-        raise UndulaError(f"Got {array.dtype} of shape {array.shape}; give an array of numbers.")
-    if channel_axis is None and array.ndim >= 3 and array.shape[-1] <= 4:
-        channel_axis = -1
+    """Take the last of three or more axes as channels if it has length 1 to 4, unless told.
+
+    Of the other axes, those after the third count as time.
+    """
+    signal = _signal(array, _describe(array.shape, array.dtype, channel_axis, "The array"))
+    check_samples(signal.samples, "The array")
+    return signal
+
+
+def channels_last(array: np.ndarray, channel_axis: int | None) -> np.ndarray:
+    """The inverse of `Description.arrange`, in this machine's byte order."""
+    array = np.asarray(array, array.dtype.newbyteorder("="))
+    return array[..., None] if channel_axis is None else np.moveaxis(array, channel_axis, -1)
+
+
+def split_shape(shape: tuple[int, ...], channel_axis: int | None) -> tuple[tuple[int, ...], int]:
+    """An array's shape without its channels, and their number."""
     if channel_axis is None:
-        samples = array[..., None]
+        return shape, 1
+    return shape[:channel_axis] + shape[channel_axis + 1 :], shape[channel_axis]
+
+
+def _describe(
+    shape: tuple[int, ...], dtype: np.dtype, channel_axis: int | None, name: object
+) -> Description:
+    check_dtype(dtype, name)
+    if channel_axis is None and len(shape) >= 3 and shape[-1] <= 4:
+        channel_axis = -1
+    if channel_axis is not None:
+        if not -len(shape) <= channel_axis < len(shape):
+            raise UndulaError(
+                f"{name} has shape {shape}, so no axis {channel_axis}; choose another channel axis."
+            )
+        channel_axis = int(channel_axis) % len(shape)
+    shape, channels = split_shape(shape, channel_axis)
+    check_input_size(shape, channels, name)
+    time_axes = tuple(range(3, len(shape)))
+    return Description("array", shape, channels, channel_axis, dtype.name, time_axes=time_axes)
+
+
+def _signal(array: np.ndarray, description: Description) -> Signal:
+    return Signal(channels_last(array, description.channel_axis), description)
+
+
+def _read_stream(stream: IO[bytes], channel_axis: int | None, path: Path) -> Signal:
+    if np.lib.format.read_magic(stream) == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
     else:
-        channel_axis %= array.ndim
-        samples = np.moveaxis(array, channel_axis, -1)
-    shape, channels = samples.shape[:-1], samples.shape[-1]
-    return Signal(samples, Description("array", shape, channels, channel_axis, array.dtype.name))
+        shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
+    description = _describe(shape, dtype, channel_axis, path)
+    stream.seek(0)
+    return _signal(np.lib.format.read_array(stream, allow_pickle=False), description)
+
+
+def _read_npy(path: Path, channel_axis: int | None) -> Signal:
+    with path.open("rb") as stream:
+        return _read_stream(stream, channel_axis, path)
+
+
+def _read_npz(path: Path, channel_axis: int | None) -> Signal:
+    with zipfile.ZipFile(path) as archive:
+        members = archive.namelist()
+        names = [member.removesuffix(".npy") for member in members]
+        if len(members) != 1:
+            raise UndulaError(
+                f"{path} holds {len(members)} arrays {names[:8]}; save the one to fit on its own."
+            )
+        with archive.open(members[0]) as stream:
+            signal = _read_stream(stream, channel_axis, path)
+    metadata = {"name": names[0]} if matches(names[0], FORMS["name"]) else {}
+    return Signal(signal.samples, replace(signal.description, metadata=metadata))
+
+
+def _write_npy(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+    with path.open("wb") as stream:  # Given a name, NumPy would add ".npy" to ".NPY".
+        np.save(stream, description.arrange(samples))
+
+
+def _write_npz(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+    member = description.metadata.get("name", "arr_0") + ".npy"
+    with (
+        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive,
+        archive.open(member, "w", force_zip64=True) as stream,
+    ):
+        np.lib.format.write_array(stream, description.arrange(samples))
+
+
+NPY = Format("NPY", (".npy",), _read_npy, _write_npy, lambda description, grid: None)
+NPZ = Format("NPZ", (".npz",), _read_npz, _write_npz, lambda description, grid: None)

@@ -9,6 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from undula.errors import UndulaError
+from undula.signals.limits import check_input_size
+from undula.signals.metadata import FORMS, matches
+
+KINDS = {"image", "volume", "sound", "array"}
+DTYPES = {
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "float32", "float64", "complex64", "complex128"),
+}
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -25,6 +35,27 @@ class Grid:
 
     def positions(self, axis: int) -> np.ndarray:
         return self.origin[axis] + self.step[axis] * np.arange(self.shape[axis])
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The values intercept + slope * k, for whole k from `low` to `high`.
+
+    A scaled scan, 24-bit sound and a 10-bit photo hold fewer values than their dtype does.
+    """
+
+    low: int
+    high: int
+    slope: float = 1.0
+    intercept: float = 0.0
+
+    def nearest(self, values: np.ndarray) -> np.ndarray:
+        """The k of the nearest level, as float64."""
+        steps = (np.asarray(values, np.float64) - self.intercept) / self.slope
+        return np.rint(steps).clip(float(self.low), float(self.high))
+
+    def value(self, k: np.ndarray) -> np.ndarray:
+        return np.asarray(k, np.float64) * self.slope + self.intercept
 
 
 @dataclass(frozen=True)
@@ -45,6 +76,8 @@ class Description:
     """Axes that a scale leaves alone."""
     metadata: dict[str, Any] = field(default_factory=dict)
     """What the writers need, as JSON values: a colour profile, an affine, a sample rate."""
+    levels: Levels | None = None
+    """The values that the source can hold, where they are fewer than those of `dtype`."""
 
     @property
     def components(self) -> int:
@@ -54,14 +87,18 @@ class Description:
     def cast(self, values: np.ndarray) -> np.ndarray:
         """Round values (..., components) to the samples (..., channels) the source could hold."""
         dtype = np.dtype(self.dtype)
+        if self.levels:
+            values = self.levels.value(self.levels.nearest(values))
         if dtype.kind == "c":
-            return (values[..., 0::2] + 1j * values[..., 1::2]).astype(dtype)
-        if dtype.kind == "b":
-            return values > 0.5
-        if dtype.kind in "iu":
-            limits = np.iinfo(dtype)
-            return np.rint(values).clip(limits.min, limits.max).astype(dtype)
-        return values.astype(dtype)
+            parts = saturate(values, np.finfo(dtype).dtype)
+            return np.ascontiguousarray(parts).view(dtype)
+        return saturate(values, dtype)
+
+    def spacing_on(self, grid: Grid) -> list[float] | None:
+        """The distance between the samples of `grid` along each axis, if the source gave one."""
+        if "spacing" not in self.metadata:
+            return None
+        return [float(a * b) for a, b in zip(self.metadata["spacing"], grid.step, strict=True)]
 
     def arrange(self, samples: np.ndarray) -> np.ndarray:
         """Put the channels back where the source had them."""
@@ -74,8 +111,47 @@ class Description:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        tuples = {name: tuple(stored[name]) for name in ("shape", "time_axes")}
-        return cls(**stored | tuples)
+        """Rebuild a description from an untrusted header, or raise `ValueError`."""
+        given = {"alpha": False, "time_axes": (), "metadata": {}, "levels": None}
+        given |= stored if isinstance(stored, dict) else {}
+
+        def require(name: str, form: Any) -> Any:
+            if name not in given or not matches(given[name], form):
+                raise ValueError(f"the signal's {name} is missing or invalid")
+            return given[name]
+
+        shape = tuple(require("shape", [range(2**63)]))
+        channels = require("channels", range(2**63))
+        check_input_size(shape, channels)
+        axes = len(shape)
+        channel_axis = range(axes + 1) if given.get("channel_axis") is not None else {None}
+        description = cls(
+            kind=require("kind", KINDS),
+            shape=shape,
+            channels=channels,
+            channel_axis=require("channel_axis", channel_axis),
+            dtype=require("dtype", DTYPES),
+            alpha=require("alpha", bool),
+            time_axes=tuple(require("time_axes", [range(axes)])),
+            metadata=require("metadata", dict),
+            levels=None if given["levels"] is None else _levels_from_json(given["levels"]),
+        )
+        if description.channel_axis is None and channels > 1:
+            raise ValueError("the signal has several channels but no channel axis")
+        # Entries that a later version adds are carried along unread.
+        for name, form in (FORMS | {"spacing": (float,) * axes}).items():
+            if name in description.metadata and not matches(description.metadata[name], form):
+                raise ValueError(f"the signal's {name} metadata is invalid")
+        return description
+
+
+def _levels_from_json(stored: Any) -> Levels:
+    whole = range(-(2**63), 2**64)
+    form = {"low": whole, "high": whole, "slope": float, "intercept": float}
+    complete = matches(stored, form) and len(stored) == len(form)
+    if not complete or stored["slope"] == 0 or stored["low"] > stored["high"]:
+        raise ValueError("the signal's levels are invalid")
+    return Levels(**stored)
 
 
 @dataclass(frozen=True)
@@ -90,3 +166,37 @@ def to_values(samples: np.ndarray) -> np.ndarray:
     if samples.dtype.kind == "c":
         return np.ascontiguousarray(samples, np.complex128).view(np.float64)
     return samples.astype(np.float64)
+
+
+def saturate(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The nearest numbers of a real `dtype`; those beyond its range become its extremes."""
+    if dtype.kind == "b":
+        return values > 0.5
+    values = values.astype(np.result_type(values, np.float32), copy=False)
+    if dtype.kind == "f":
+        largest = min(float(np.finfo(dtype).max), float(np.finfo(values.dtype).max))
+        return values.clip(-largest, largest).astype(dtype)
+    limits = np.iinfo(dtype)
+    if dtype.itemsize <= 2:
+        return np.rint(values).clip(limits.min, limits.max).astype(dtype)
+    # As a float, the largest wide integer rounds up to one that overflows, so clip below it.
+    whole = np.rint(values, dtype=np.float64)
+    below = whole.clip(limits.min, np.nextafter(float(limits.max), 0)).astype(dtype)
+    return np.where(whole >= float(limits.max), dtype.type(limits.max), below)
+
+
+def check_dtype(dtype: np.dtype, name: object) -> None:
+    if dtype.name not in DTYPES:
+        raise UndulaError(f"{name} holds {dtype}; give booleans or numbers of up to 64 bits.")
+
+
+def check_samples(samples: np.ndarray, name: object) -> None:
+    """Refuse infinities, and a signal that was measured nowhere."""
+    if samples.dtype.kind not in "fc" or np.isfinite(samples).all():
+        return
+    if np.isinf(samples).any():
+        raise UndulaError(
+            f"{name} holds infinite values; clip them, or set them to NaN for 'not measured'."
+        )
+    if np.isnan(samples).any(-1).all():
+        raise UndulaError(f"{name} has NaN at every sample; give at least one measured sample.")

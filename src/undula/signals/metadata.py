@@ -1,0 +1,78 @@
+"""What `Description.metadata` may hold, and a check for metadata from an untrusted file.
+
+Readers copy only the entries named here. No EXIF, XMP, comment or patient field is among them, so
+none can reach a `.und` file.
+"""
+
+import re
+from typing import Any
+
+MILLIMETRES = {"m": 1e3, "inch": 25.4, "cm": 10.0, "mm": 1.0, "um": 1e-3, "nm": 1e-6}
+"""The length of each `unit`."""
+
+PNG_COLOUR_CHUNKS = ("gAMA", "cHRM", "sRGB", "mDCV", "cLLI")
+NIFTI_FIELDS = (
+    *("xyzt_units", "toffset", "dim_info", "cal_min", "cal_max"),
+    *("intent_code", "intent_p1", "intent_p2", "intent_p3"),
+)
+NIFTI_SLICE_TIMING = ("slice_code", "slice_start", "slice_end", "slice_duration")
+
+BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
+AFFINE = ((float,) * 4,) * 4
+
+# A form is a type, a range or set of values, a pattern for text, a tuple of forms for a list of
+# that length, [form] for a list of any length, or a dict of forms, each of which is optional.
+FORMS: dict[str, Any] = {
+    # Distance between samples along each axis. Without a unit, only the ratios mean anything.
+    "spacing": [float],
+    "unit": set(MILLIMETRES),
+    # Samples a second.
+    "rate": range(1, 2**31),
+    # Bits a sample in the file, where the dtype has more.
+    "bits": range(1, 33),
+    "cmyk": bool,
+    "icc": BASE64,
+    # Colour primaries and transfer function, as ITU-T H.273 numbers them.
+    "cicp": (range(256), range(256)),
+    # The colours in which a TIFF shows its values: 16-bit red, green and blue tables.
+    "colormap": ([range(2**16)],) * 3,
+    "png": dict.fromkeys(PNG_COLOUR_CHUNKS, BASE64),
+    "tiff": {
+        "axes": re.compile("[A-Z]{1,7}"),
+        "photometric": {"minisblack", "miniswhite", "palette", "rgb", "separated"},
+        "flavour": {"plain", "imagej", "ome"},
+    },
+    "nifti": {
+        "version": {1, 2},
+        "datatype": range(2**15),
+        "qform": AFFINE,
+        "sform": AFFINE,
+        **dict.fromkeys(("qform_code", "sform_code"), range(6)),
+        **dict.fromkeys(NIFTI_FIELDS + NIFTI_SLICE_TIMING, float),
+    },
+    # The name of the array in an .npz file.
+    "name": re.compile(r"[^/\\]{1,255}"),
+}
+
+
+def matches(value: Any, form: Any) -> bool:
+    """Whether a JSON value has the given form."""
+    match form:
+        case dict():
+            return isinstance(value, dict) and all(
+                name in form and matches(item, form[name]) for name, item in value.items()
+            )
+        case list():
+            return isinstance(value, list | tuple) and all(matches(v, form[0]) for v in value)
+        case tuple():
+            is_list = isinstance(value, list | tuple)
+            return is_list and len(value) == len(form) and all(map(matches, value, form))
+        case range():
+            return type(value) is int and value in form
+        case set():
+            return isinstance(value, str | int | None) and value in form
+        case re.Pattern():
+            return isinstance(value, str) and form.fullmatch(value) is not None
+    if form is float:
+        return type(value) in (int, float) and abs(value) < 1e308  # NaN fails this too.
+    return type(value) is form

@@ -1,0 +1,122 @@
+"""Every kind of file, chosen by extension. Each imports its library only when it is used."""
+
+from pathlib import Path
+
+import numpy as np
+
+from undula.errors import UndulaError, reading
+from undula.files import replacing
+from undula.signals import arrays, heic, nifti, photos, sound, tiff
+from undula.signals.format import Format, quietly
+from undula.signals.limits import check_output_size
+from undula.signals.signal import Description, Grid, Signal, check_samples
+
+FORMATS = (
+    *(photos.PNG, photos.JPEG, photos.WEBP, photos.AVIF, photos.BMP),
+    heic.HEIC,
+    tiff.TIFF,
+    nifti.NIFTI,
+    *(sound.WAV, sound.FLAC),
+    *(arrays.NPY, arrays.NPZ),
+)
+_BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
+SUFFIXES = tuple(_BY_SUFFIX)
+"""The extensions that can be read and written, in lower case."""
+
+# The metadata that changes how a file is shown or played, as a user would call it.
+_NOTABLE = {
+    "icc": "colour profile",
+    "cicp": "colour space",
+    "png": "gamma and chromaticities",
+    "colormap": "colour table",
+    "nifti": "affine",
+    "spacing": "sample spacing",
+    "rate": "sample rate",
+}
+
+
+def stem(path: Path) -> str:
+    """The file's name without its extension: "scan" for "scan.NII.GZ"."""
+    suffix = _suffix(path)
+    return path.name[: -len(suffix)] if suffix else path.stem
+
+
+def read(path: Path, channel_axis: int | None = None) -> Signal:
+    """Read a signal, upright and in real units. Only arrays need `channel_axis`."""
+    format = _BY_SUFFIX.get(_suffix(path))
+    with reading(path, format.name if format else "a signal"), quietly():
+        if format is None:
+            raise UndulaError(
+                f"{path} is not a kind of file that Undula reads; give {_either(SUFFIXES)}."
+            )
+        signal = format.read(path, channel_axis)
+    own, axes = signal.description.channel_axis, signal.samples.ndim
+    if channel_axis is not None and (own is None or channel_axis not in (own, own - axes)):
+        raise UndulaError(
+            f"{path} says where its channels are; leave out --channel-axis, which is for arrays."
+        )
+    check_samples(signal.samples, path)
+    return signal
+
+
+def check_writable(
+    path: Path, description: Description, shape: tuple[int, ...] | Grid
+) -> str | None:
+    """Refuse a format that cannot hold the samples, naming those that can. Touches no file.
+
+    Returns a sentence for the user if the samples fit but some metadata has no place, as when a
+    scan goes to `.npy`. Given the grid in place of its shape, this checks the sample rate too.
+    """
+    grid = shape if isinstance(shape, Grid) else Grid.of(tuple(shape))
+    check_output_size(grid.shape, description.channels)
+    format = _BY_SUFFIX.get(_suffix(path))
+    if format is None:
+        problem = f"{path} has no extension that Undula writes"
+    elif obstacle := format.obstacle(description, grid):
+        problem = f"{path} cannot be written, as {format.name} cannot hold {obstacle}"
+    else:
+        return _left_out(format, description)
+    able = tuple(f.suffixes[0] for f in FORMATS if f.obstacle(description, grid) is None)
+    raise UndulaError(f"{problem}; use {_either(able)}.")
+
+
+def write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+    """Write samples (*grid.shape, channels) from `description.cast`, atomically.
+
+    The extension picks the format. The affine, resolution or sample rate follows from `grid`.
+    """
+    if samples.shape != (*grid.shape, description.channels) or samples.dtype != description.dtype:
+        raise ValueError(
+            f"Got {samples.dtype} samples of shape {samples.shape}, where the grid and the "
+            f"description call for {description.dtype} and {(*grid.shape, description.channels)}."
+        )
+    check_writable(path, description, grid)
+    format = _BY_SUFFIX[_suffix(path)]
+    with replacing(path) as scratch, quietly():
+        try:
+            format.write(scratch, samples, description, grid)
+        except (UndulaError, OSError):
+            raise
+        except Exception as error:  # Encoders share no base class for what they refuse.
+            cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+            raise UndulaError(
+                f"{path} cannot be written as {format.name} ({cause}); use another format."
+            ) from error
+
+
+def _suffix(path: Path) -> str:
+    return next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), "")
+
+
+def _left_out(format: Format, description: Description) -> str | None:
+    present = set(description.metadata)
+    if present & {"icc", "cicp"} or "sRGB" in description.metadata.get("png", {}):
+        present.discard("png")  # Viewers then ignore the gamma and the chromaticities.
+    if "icc" in present:
+        present.discard("cicp")
+    lost = tuple(what for key, what in _NOTABLE.items() if key in present - set(format.keeps))
+    return f"{format.name} does not keep the source's {_either(lost)}." if lost else None
+
+
+def _either(words: tuple[str, ...]) -> str:
+    return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
