@@ -51,7 +51,6 @@ def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid
         path,
         quality=-1,  # Lossless, but for rounding to YCbCr.
         chroma=444,
-        enc_params={"preset": "veryfast"},
         bit_depth=bits,
         icc_profile=pictures.icc_of(description),
         color_primaries=primaries,

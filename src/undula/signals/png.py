@@ -49,7 +49,8 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
         # PNG filters work on bytes, so packed rows encode as a narrower 8-bit image would.
         planes = np.unpackbits(pixels, axis=-1)[..., -bits:]
         pixels = np.packbits(planes.reshape(len(pixels), -1), axis=-1)
-    data = bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
+    # The encoder wants plain strides even on axes of length 1, which only a copy ensures.
+    data = bytes(imagecodecs.png_encode(pixels.copy()))
     _, encoded_header = next(_chunks(data))
     header = struct.pack(">IIB", grid.shape[1], grid.shape[0], bits) + encoded_header[9:]
     with path.open("wb") as file:

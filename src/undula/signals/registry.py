@@ -50,6 +50,8 @@ def read(path: Path, channel_axis: int | None = None) -> Signal:
                 f"{path} is not a kind of file that Undula reads; give {_either(SUFFIXES)}."
             )
         signal = format.read(path, channel_axis)
+        # A damaged header must fail now, not when the fitted field is loaded.
+        Description.from_json(signal.description.to_json())
     own, axes = signal.description.channel_axis, signal.samples.ndim
     if channel_axis is not None and (own is None or channel_axis not in (own, own - axes)):
         raise UndulaError(

@@ -34,7 +34,7 @@ def _read(path: Path, channel_axis: int | None) -> Signal:
 
     with path.open("rb") as stream:
         try:
-            file = soundfile.SoundFile(stream.fileno(), closefd=False)
+            file = soundfile.SoundFile(stream)
         except soundfile.LibsndfileError as error:
             raise ValueError(error.error_string) from error
         with file:
