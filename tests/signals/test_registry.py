@@ -1,0 +1,117 @@
+import errno
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from undula.errors import UndulaError
+from undula.signals import Description, Signal, check_writable, from_array, read, stem
+from undula.signals.registry import FORMATS
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(params=[*(format.suffixes[0] for format in FORMATS), ".nii"])
+def sample(request, noise, rewrite):
+    """A small valid file of each format."""
+    if request.param == ".heic":
+        pytest.importorskip("pillow_heif")
+    signal = from_array(noise((24, 32, 3)))
+    if request.param in (".wav", ".flac"):
+        description = Description("sound", (9000,), 1, None, "int16", metadata={"rate": 8000})
+        signal = Signal(noise((9000, 1), "int16"), description)
+    return rewrite(signal, f"sample{request.param}")
+
+
+def test_a_cut_off_file_gives_one_sentence_and_no_other_output(sample, capfd, caplog):
+    data = sample.read_bytes()
+    for length in (0, 1, 10, 60, len(data) // 2, len(data) - 10):
+        sample.write_bytes(data[:length])
+        with pytest.raises(UndulaError, match=rf"^\S*{sample.name} [^\n]*; [^\n]*\.$"):
+            read(sample)
+    assert (*capfd.readouterr(), caplog.text) == ("", "", "")
+
+
+def test_a_corrupt_header_is_refused_or_gives_a_valid_signal(sample, capfd):
+    rng, data = np.random.default_rng(0), sample.read_bytes()
+    for _ in range(25):
+        damaged = bytearray(data)
+        damaged[rng.integers(256)] = rng.integers(256)
+        sample.write_bytes(damaged)
+        try:
+            signal = read(sample)
+        except UndulaError:
+            continue
+        description = Description.from_json(signal.description.to_json())
+        assert signal.samples.shape == (*description.shape, description.channels)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_full_disk_leaves_the_old_file_whole(sample, rewrite, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    signal = read(sample)
+    sample.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(UndulaError, match="No space"):
+        rewrite(signal, sample.name)
+    assert [path.read_bytes() for path in sample.parent.iterdir()] == [b"old"]
+
+
+def test_a_missing_or_unknown_file_is_named(tmp_path):
+    with pytest.raises(UndulaError, match="does not exist"):
+        read(tmp_path / "notes.txt")
+    (tmp_path / "notes.txt").write_text("text")
+    with pytest.raises(UndulaError, match=r"notes\.txt is not a kind.*\.png"):
+        read(tmp_path / "notes.txt")
+
+
+def test_a_channel_axis_may_not_contradict_the_file(noise, rewrite):
+    path = rewrite(from_array(noise((4, 5, 3))), "photo.png")
+    assert read(path, channel_axis=-1).description.channels == 3
+    with pytest.raises(UndulaError, match="--channel-axis"):
+        read(path, channel_axis=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "name", "message"),
+    [
+        ((4, 5, 4), "uint8", "a.jpg", r"alpha channel; use \.png, \.webp"),
+        ((4, 5), "uint16", "a.JPG", r"16 bits a sample; use \.png, \.tif"),
+        ((4, 5), "complex64", "a.png", r"complex64 samples; use \.tif, \.nii\.gz, \.npy or \.npz"),
+        ((4, 5, 6), "int16", "a.wav", r"3-D array; use \.tif"),
+        ((4, 5, 6), "uint8", "a.png", r"3-D array; use \.tif"),
+        ((9,), "float32", "a.wav", r"no sample rate; use \.npy or \.npz"),
+        ((1, 20_000), "uint8", "a.webp", r"16,383 pixels a side; use \.png"),
+        ((4, 5), "uint8", "a.xyz", r"no extension that Undula writes; use \.png"),
+    ],
+)
+def test_a_refusal_names_the_formats_that_would_do(shape, dtype, name, message):
+    description = from_array(np.zeros(shape, dtype)).description
+    with pytest.raises(UndulaError, match=message):
+        check_writable(Path(name), description, description.shape)
+
+
+def test_metadata_without_a_place_is_reported():
+    description = Description("sound", (9,), 1, None, "int16", metadata={"rate": 8000})
+    assert check_writable(Path("a.flac"), description, (9,)) is None
+    assert "sample rate" in check_writable(Path("a.npy"), description, (9,))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("Scan.1.NII.GZ", "Scan.1"), ("été 1.Jpeg", "été 1"), ("a.und", "a"), ("plain", "plain")],
+)
+def test_stem(name, expected):
+    assert stem(Path("folder", name)) == expected
+
+
+def test_importing_loads_no_heavy_library():
+    heavy = {"torch", "numba", "PIL", "imagecodecs", "tifffile", "nibabel", "soundfile"}
+    script = "import sys, undula.signals; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not heavy & set(loaded)

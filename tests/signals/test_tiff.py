@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from undula.errors import UndulaError
+from undula.signals import Grid, from_array, read
+
+RGB = {"photometric": "rgb"}
+GREY = {"photometric": "minisblack"}
+
+
+@pytest.fixture
+def source(tmp_path):
+    return tmp_path / "in.TIF"
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options", "axes"),
+    [
+        ((1, 7), "uint16", {"byteorder": ">"}, (1, 7)),
+        ((6, 1), "float32", {"compression": "lzw"}, (6, 1)),
+        ((6, 7), "bool", {}, (6, 7)),
+        ((6, 7), "complex64", {}, (6, 7)),
+        ((6, 7), "uint8", {"photometric": "miniswhite"}, (6, 7)),
+        ((6, 7, 2), "uint8", GREY | {"extrasamples": ["unassalpha"]}, (6, 7)),
+        ((6, 7, 4), "uint16", RGB, (6, 7)),
+        ((6, 7, 3), "uint8", RGB | {"metadata": {"axes": "YXC"}}, (6, 7)),
+        ((3, 6, 7), "float16", RGB | {"planarconfig": "separate"}, (6, 7)),
+        ((6, 7, 5), "int16", GREY | {"planarconfig": "contig"}, (6, 7)),
+        ((3, 6, 4), "int32", GREY, (3, 6, 4)),
+        ((5, 6, 7, 3), "uint8", RGB | {"metadata": None}, (5, 6, 7)),
+        ((2, 6, 7), "uint16", {"imagej": True, "metadata": {"axes": "CYX"}}, (6, 7)),
+        ((2, 6, 7, 3), "uint8", {"imagej": True, "metadata": {"axes": "TYXS"}}, (2, 6, 7)),
+    ],
+)
+def test_layouts_come_back(source, noise, rewrite, shape, dtype, options, axes):
+    array = noise(shape) > 127 if dtype == "bool" else noise(shape, dtype)
+    tifffile.imwrite(source, array, **options)
+    signal = read(source)
+    assert signal.description.shape == axes
+    with tifffile.TiffFile(source) as before, tifffile.TiffFile(rewrite(signal, "a.tif")) as after:
+        assert_array_equal(after.asarray(), array, strict=True)
+        for name in ("shape", "photometric", "extrasamples"):
+            assert getattr(after.pages[0], name) == getattr(before.pages[0], name)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5), (2, 3, 1, 5), (5, 1, 2), (2, 5, 6, 3), (5, 6, 1, 1)])
+def test_an_array_keeps_its_axes(noise, rewrite, shape):
+    signal = from_array(noise(shape, "float32"))
+    assert_array_equal(read(rewrite(signal, "out.tif")).samples, signal.samples, strict=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"photometric": "miniswhite"},
+        {"photometric": "palette", "colormap": np.arange(768, dtype="uint16").reshape(3, -1) * 85},
+        {"extratags": [(274, "H", 1, 6)]},
+        {"extratags": [(274, "H", 1, 7)]},
+    ],
+    ids=["white is zero", "palette", "turned", "turned and mirrored"],
+)
+def test_samples_are_what_a_viewer_shows(source, noise, options):
+    tifffile.imwrite(source, noise((6, 7)), compression="zlib", **options)
+    with Image.open(source) as image:
+        shown = image.convert("RGB") if image.mode == "P" else image
+        assert_array_equal(read(source).samples, np.atleast_3d(np.asarray(shown)))
+
+
+def test_jpeg_compression_gives_rgb(source):
+    tifffile.imwrite(source, np.full((16, 16, 3), (200, 30, 90), np.uint8), compression="jpeg")
+    assert_allclose(read(source).samples[8, 8].astype(int), (200, 30, 90), atol=2)
+
+
+def test_premultiplied_alpha_is_undone(source):
+    pixels = np.array([[[10, 20, 51, 51], [0, 0, 0, 0]]], np.uint8)
+    tifffile.imwrite(source, pixels, extrasamples=["assocalpha"], **RGB)
+    assert read(source).samples.tolist() == [[[50, 100, 255, 51], [0, 0, 0, 0]]]
+
+
+def test_a_grey_ramp_over_a_stack_keeps_its_indices(source, noise, rewrite):
+    colormap = np.zeros((3, 256), np.uint16)
+    colormap[:, :64] = np.arange(64) * 1040
+    tifffile.imwrite(source, noise((5, 16, 16)) // 4, photometric="palette", colormap=colormap)
+    signal = read(source)
+    assert signal.description.cast(np.array([70.0])) == 63
+    with tifffile.TiffFile(rewrite(signal, "out.tif")) as copy:
+        assert_array_equal(copy.asarray(), tifffile.imread(source))
+        assert_array_equal(copy.pages[0].colormap, colormap)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {
+            "imagej": True,
+            "resolution": (4, 2),
+            "metadata": {"axes": "TZCYX", "unit": "micron", "spacing": 3, "finterval": 1.5},
+        },
+        {
+            "ome": True,
+            "metadata": {
+                "axes": "TZCYX",
+                **{"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5, "TimeIncrement": 1.5},
+                **{"PhysicalSizeZ": 3000, "PhysicalSizeZUnit": "nm"},
+            },
+        },
+    ],
+    ids=["ImageJ", "OME"],
+)
+def test_a_hyperstack_keeps_its_calibration(source, noise, rewrite, options):
+    tifffile.imwrite(source, noise((2, 5, 2, 6, 7), "uint16"), **options)
+    signal = read(source)
+    assert (signal.description.channels, signal.description.time_axes) == (2, (0,))
+    grid = Grid((2, 10, 12, 14), (0, -0.25, -0.25, -0.25), (1, 0.5, 0.5, 0.5))
+    metadata = read(rewrite(signal, "out.tif", grid)).description.metadata
+    assert_allclose(metadata["spacing"], [1.5, 1.5, 0.25, 0.125])
+    assert (metadata["unit"], metadata["tiff"]) == ("um", signal.description.metadata["tiff"])
+
+
+def test_appended_pages_stack_unless_their_sizes_differ(source, noise):
+    pages = noise((3, 6, 7))
+    for page in pages:
+        tifffile.imwrite(source, page, append=True)
+    tifffile.imwrite(source, pages[0, ::2, ::2], append=True, subfiletype=1)  # A thumbnail.
+    assert_array_equal(read(source).samples[..., 0], pages)
+    tifffile.imwrite(source, noise((5, 5)), append=True)
+    with pytest.raises(UndulaError, match="different sizes"):
+        read(source)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"metadata": None},
+        {"metadata": None, "compression": "jpeg"},
+        {"imagej": True},
+        {"ome": True},
+    ],
+    ids=str,
+)
+def test_a_cut_off_stack_never_loses_pages_in_silence(source, noise, options):
+    tifffile.imwrite(source, noise((5, 16, 16)), **options)
+    whole, data = read(source).samples, source.read_bytes()
+    for length in range(1, len(data), len(data) // 40):
+        source.write_bytes(data[:length])
+        try:
+            samples = read(source).samples
+        except UndulaError:
+            continue
+        assert_array_equal(samples, whole)
