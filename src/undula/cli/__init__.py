@@ -13,7 +13,7 @@ from undula import __version__
 from undula.cli.console import say
 from undula.errors import UndulaError
 
-COMMANDS: tuple[str, ...] = ()
+COMMANDS = ("fit", "render", "info", "score")
 
 
 class _Parser(argparse.ArgumentParser):

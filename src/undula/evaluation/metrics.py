@@ -1,4 +1,7 @@
-"""PSNR and SSIM of samples (*axes, channels). NaN in the reference means "not measured"."""
+"""PSNR and SSIM of samples (*axes, channels).
+
+They count the samples that are `measured`: by default, those where the reference is not NaN.
+"""
 
 import math
 
@@ -26,23 +29,35 @@ def decibels(peak: float, mean_square: float) -> float | None:
     return 20 * math.log10(peak or 1.0) - 10 * math.log10(mean_square)
 
 
-def psnr(reference: np.ndarray, other: np.ndarray, peak: float | None = None) -> float | None:
+def psnr(
+    reference: np.ndarray,
+    other: np.ndarray,
+    peak: float | None = None,
+    measured: np.ndarray | None = None,
+) -> float | None:
     """Peak signal-to-noise ratio in dB, or None for an exact match."""
-    measured = ~np.isnan(reference).any(-1)
-    squares = np.square(to_values(reference) - to_values(other)).sum(-1)
-    mean_square = float(squares[measured].mean()) / reference.shape[-1]
-    return decibels(peak_of(reference) if peak is None else peak, mean_square)
+    measured = ~np.isnan(reference).any(-1) if measured is None else measured
+    reference, other = reference[measured], other[measured]
+    peak = (peak_of(reference) if peak is None else peak) or 1.0
+    squares = np.square((to_values(reference) - to_values(other)) / peak)
+    return decibels(1.0, float(squares.sum()) / reference.size)
 
 
-def ssim(reference: np.ndarray, other: np.ndarray, peak: float | None = None) -> float | None:
+def ssim(
+    reference: np.ndarray,
+    other: np.ndarray,
+    peak: float | None = None,
+    measured: np.ndarray | None = None,
+) -> float | None:
     """Mean structural similarity (Wang et al. 2004) over channels; of magnitudes if complex.
 
     The Gaussian window spans every axis that is long enough for it. Without such an axis, or
     without one window of measured samples, the result is None.
     """
-    peak = (peak_of(reference) if peak is None else peak) or 1.0
     axes = [axis for axis, size in enumerate(reference.shape[:-1]) if size >= SSIM_WINDOW]
-    whole = minimum_filter(~np.isnan(reference).any(-1), SSIM_WINDOW, mode="constant", axes=axes)
+    measured = ~np.isnan(reference).any(-1) if measured is None else measured
+    peak = (peak_of(reference[measured]) if peak is None else peak) or 1.0
+    whole = minimum_filter(measured, SSIM_WINDOW, mode="constant", axes=axes)
     if not axes or not whole.any():
         return None
     if reference.dtype.kind == "c":
@@ -54,9 +69,12 @@ def ssim(reference: np.ndarray, other: np.ndarray, peak: float | None = None) ->
     scores = []
     for channel in range(reference.shape[-1]):
         x, y = (to_values(samples[..., channel]) / peak for samples in (reference, other))
+        centre = x[measured].mean()  # Without it, a large offset would drown the variances.
+        x, y = x - centre, y - centre
         mean_x, mean_y = local_mean(x), local_mean(y)
-        squares, product = mean_x**2 + mean_y**2, mean_x * mean_y
-        variances, covariance = local_mean(x * x + y * y) - squares, local_mean(x * y) - product
-        luminance = (2 * product + 0.01**2) / (squares + 0.01**2)
+        variances = local_mean(x * x + y * y) - mean_x**2 - mean_y**2
+        covariance = local_mean(x * y) - mean_x * mean_y
+        mean_x, mean_y = mean_x + centre, mean_y + centre
+        luminance = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)
         scores.append(np.mean(luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)))
     return float(np.mean(scores))

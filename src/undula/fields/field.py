@@ -11,11 +11,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
+from undula import signals
 from undula.errors import UndulaError
 from undula.fields.alpha import AlphaPins
-from undula.fields.grids import Region, choose_grid
+from undula.fields.grids import Region, View
 from undula.fields.rendering import TileValues, blend, blocks
 from undula.fields.tiling import Tiling
 from undula.signals import Description, Grid
@@ -31,10 +33,13 @@ class Frame:
     scale: np.ndarray
     """float64, one for each component, so that the networks' float32 is spent on the detail."""
     pins: AlphaPins | None = None
+    placement: np.ndarray | None = None
+    """float64 (2, axes), if points have units of their own: point = [0] + [1] * index."""
 
     def arrays(self) -> dict[str, np.ndarray]:
-        pins = {"alpha runs": self.pins.runs} if self.pins else {}
-        return {"offset": self.offset, "scale": self.scale} | pins
+        arrays = {"offset": self.offset, "scale": self.scale, "placement": self.placement}
+        arrays["alpha runs"] = self.pins.runs if self.pins else None
+        return {name: array for name, array in arrays.items() if array is not None}
 
     @property
     def size(self) -> int:
@@ -51,7 +56,10 @@ class Frame:
         pins = None if runs is None else AlphaPins(runs)
         if pins and (pins.runs.dtype.kind != "u" or pins.pixels != np.prod(description.shape)):
             raise ValueError("its alpha runs do not cover the image")
-        return cls(description, offset, scale, pins)
+        placement = container.arrays.get("placement")
+        if placement is not None:
+            placement = placement.astype(np.float64).reshape(2, len(description.shape))
+        return cls(description, offset, scale, pins, placement)
 
 
 class Field(nn.Module, ABC):
@@ -118,6 +126,9 @@ class Field(nn.Module, ABC):
 
     def indices(self, points: Tensor) -> Tensor:
         """Points (n, axes) as index coordinates within the field's span."""
+        if self.frame.placement is not None:
+            origin, step = points.new_tensor(self.frame.placement)
+            points = (points - origin) / step
         low = points.new_full(points.shape[1:], -0.5)
         return points.clamp(low, low + points.new_tensor(self.tiling.shape))
 
@@ -157,20 +168,31 @@ class Field(nn.Module, ABC):
         scale: float | None = None,
         shape: Sequence[int] | None = None,
         region: Region | None = None,
+        resolution: int | None = None,
     ) -> np.ndarray:
         """Sample the field, in the source's dtype, units and layout.
 
-        `region` is a (start, stop) for each axis, in the source's samples. `scale` or `shape` sets
-        the size. Scaling down filters, so that nothing aliases.
+        `region` is a (start, stop) for each axis, in the source's samples. The size is set by
+        `scale`, `shape`, or `resolution` along the longest side. Scaling down filters, so that
+        nothing aliases.
         """
-        grid = choose_grid(self.description, scale, shape, region)
+        grid = View(scale, shape, resolution, region).grid(self.description)
         return self.description.arrange(self.sample(grid))
+
+    def export(self, path: Path, view: View) -> dict[str, Any]:
+        """Render to a file. Returns its `shape`, and a `notice` of what its format cannot keep."""
+        grid = view.grid(self.description)
+        notice = signals.check_writable(path, self.description, grid)
+        signals.write(path, self.sample(grid), self.description, grid)
+        return {"shape": grid.shape, "notice": notice}
 
     def sample(self, grid: Grid, threads: int | None = None) -> np.ndarray:
         """Samples (*grid.shape, channels). Memory beyond the result's own is bounded."""
+        signals.check_output_size(grid.shape, self.description.channels)
         description, frame, tile_values = self.description, self.frame, self.tile_values()
         out = np.empty((*grid.shape, description.channels), description.dtype)
-        with ThreadPoolExecutor(threads or torch.get_num_threads()) as pool:
+        workers = threads or torch.get_num_threads()
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
             for block in blocks(grid, description.components):
                 outputs = blend(self.tiling, tile_values, grid, block, description.components, pool)
                 out[block] = description.cast(frame.offset + frame.scale * outputs)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
+from typing import NamedTuple
 
 from undula.errors import UndulaError
 from undula.signals import Description, Grid
@@ -11,35 +12,50 @@ Region = Sequence[tuple[int | None, int | None] | slice]
 """Start and stop along each axis, in the source's samples. None stands for the axis's end."""
 
 
-def choose_grid(
-    description: Description,
-    scale: float | None = None,
-    shape: Sequence[int] | None = None,
-    region: Region | None = None,
-) -> Grid:
-    """Spread samples evenly over the region, whose span stays the same at every size."""
-    source = description.shape
-    bounds = _bounds(source, region)
-    if scale is not None and shape is not None:
-        raise UndulaError("A scale and a shape both set the size; give one of them.")
-    if shape is None:
+class View(NamedTuple):
+    """A region, and at most one way to give its size."""
+
+    scale: float | None = None
+    shape: Sequence[int] | None = None
+    resolution: int | None = None
+    """Samples along the longest side."""
+    region: Region | None = None
+
+    def grid(self, description: Description) -> Grid:
+        """Spread samples evenly over the region, whose span stays the same at every size."""
+        bounds = _bounds(description.shape, self.region)
+        shape = self._shape([stop - start for start, stop in bounds], description.time_axes)
+        steps = [(stop - start) / n for (start, stop), n in zip(bounds, shape, strict=True)]
+        origin = [start - 0.5 + step / 2 for (start, _), step in zip(bounds, steps, strict=True)]
+        return Grid(shape, tuple(origin), tuple(steps))
+
+    def _shape(self, extents: list[int], time_axes: tuple[int, ...]) -> tuple[int, ...]:
+        scale, shape, resolution, _ = self
+        if (scale is not None) + (shape is not None) + (resolution is not None) > 1:
+            raise UndulaError("A scale, a shape and a resolution each set the size; give one.")
+        if shape is not None:
+            if len(shape) != len(extents) or not all(map(_is_size, shape)):
+                raise UndulaError(
+                    f"The shape is {format_shape(shape)}; give a positive whole size for each of "
+                    f"the field's {len(extents)} axes."
+                )
+            return tuple(map(int, shape))
+        if resolution is not None:
+            if not _is_size(resolution):
+                raise UndulaError(f"The resolution is {resolution}; give a positive whole number.")
+            in_space = [n for axis, n in enumerate(extents) if axis not in time_axes]
+            scale = resolution / max(in_space, default=1)
         scale = 1 if scale is None else scale
         if not isinstance(scale, Real) or not 0 < scale < 1e12:
             raise UndulaError(f"The scale is {scale}; give a positive number, such as 2 or 0.5.")
-        shape = [
-            stop - start
-            if axis in description.time_axes
-            else max(1, math.floor((stop - start) * scale + 0.5))
-            for axis, (start, stop) in enumerate(bounds)
-        ]
-    elif len(shape) != len(source) or not all(isinstance(n, Integral) and n > 0 for n in shape):
-        raise UndulaError(
-            f"The shape is {format_shape(shape)}; give a positive whole size for each axis of "
-            f"this {format_shape(source)} field."
+        return tuple(
+            n if axis in time_axes else max(1, math.floor(n * scale + 0.5))
+            for axis, n in enumerate(extents)
         )
-    steps = tuple((stop - start) / n for (start, stop), n in zip(bounds, shape, strict=True))
-    origin = tuple(start - 0.5 + step / 2 for (start, _), step in zip(bounds, steps, strict=True))
-    return Grid(tuple(map(int, shape)), origin, steps)
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, Integral) and 0 < int(value) < 2**63
 
 
 def format_shape(shape: Sequence[int]) -> str:

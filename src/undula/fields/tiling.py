@@ -38,7 +38,10 @@ class Span(NamedTuple):
     def fade(self, positions: Any) -> Any:
         """Its share in the blend. Shares sum to one and have two continuous derivatives."""
         share = positions * 0 + 1
-        for depth, overlap in (positions - self.low, self.before), (self.high - positions, self.after):
+        for depth, overlap in (
+            (positions - self.low, self.before),
+            (self.high - positions, self.after),
+        ):
             if overlap:
                 t = (depth / (2 * overlap)).clip(0, 1)
                 share = share * t**3 * (10 + t * (6 * t - 15))

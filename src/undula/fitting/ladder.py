@@ -5,22 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from undula.fitting.tune import T
 from undula.kernels.network import Network
 
 MAX_PARAMETERS = 12_000
 """Of a tile. Beyond it, the kernel's workspace outgrows the L2 cache."""
 
 
-def build_ladder(extents: Sequence[float], components: int) -> list[Network]:
+def build_ladder(extents: Sequence[float], components: int, depth: int) -> list[Network]:
     """From a constant to a network with room for every value of a tile of these extents."""
-    most = min(max(T["top"] * math.prod(extents) * components, 200), MAX_PARAMETERS)
+    most = min(max(1.5 * math.prod(extents) * components, 200), MAX_PARAMETERS)
     moving = [extent for extent in extents if extent > 1]
     typical = math.prod(moving) ** (1 / max(len(moving), 1))
-    ladder, widths = [Network((0,) * len(extents), (), components)], [2] * T["depth"]
-    while ladder[-1].size < most + 8 * components or len(ladder) < 8:
+    # Across axes, the sine layers make most frequencies by mixing. On one, the series must.
+    per_unit = 0.22 if len(moving) > 1 else 3
+    ladder, widths = [Network((0,) * len(extents), (), components)], [2] * depth
+    while ladder[-1].size < most or len(ladder) < 8:
         harmonics = tuple(
-            min(max(1, round(widths[0] / T["kdiv"] * (extent / typical)**T["kpow"])), int(extent / 2))
+            min(max(1, round(widths[0] * per_unit * extent / typical)), int(extent / 2))
             for extent in extents
         )
         ladder.append(Network(harmonics, tuple(widths), components))
@@ -32,7 +33,7 @@ def harmonic_gains(network: Network) -> np.ndarray:
     """Low harmonics start larger and learn faster, as natural spectra suggest."""
     gains = np.zeros((len(network.harmonics), max(network.harmonics)), np.float32)
     for line, count in zip(gains, network.harmonics, strict=True):
-        envelope = np.arange(1, count + 1) ** -T["env"]
+        envelope = np.arange(1, count + 1) ** -0.45
         line[:count] = envelope / np.linalg.norm(envelope)
     return gains
 
@@ -47,7 +48,7 @@ def grow(old: Network, weights: np.ndarray, new: Network, rng: np.random.Generat
     grown = np.zeros(new.size, np.float32)
     matrices = new.matrices(grown)
     for axis, count in enumerate(new.harmonics):
-        deviations = T["i0"] * math.sqrt(2 / axes) * gains[axis, :count].repeat(2)[:, None]
+        deviations = 1.1 * math.sqrt(2 / axes) * gains[axis, :count].repeat(2)[:, None]
         matrices[axis][: 2 * count] = deviations * rng.normal(size=(2 * count, new.widths[0]))
     for matrix in matrices[axes:-1]:
         matrix[:-1] = rng.normal(0, 0.5 / math.sqrt(len(matrix) - 1), matrix[:-1].shape)

@@ -1,7 +1,8 @@
-"""What a tile is taught: its samples, the points halfway between them, and an order of batches.
+"""What a tile is taught: its samples, points between them, and an order of batches.
 
 A network that sees only the samples invents patterns between them. So some lines of each batch move
-half a step off the grid, where the target is the signal's Lanczos interpolation.
+off the grid, where the target is interpolated from the signal. Those lines are spaced unevenly: on
+any regular grid, a unit can run up to a frequency that aliases, and look right only there.
 """
 
 import math
@@ -11,57 +12,72 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undula.fields.rendering import LOBES, along, lanczos
+from undula.fields.rendering import along
 from undula.fields.tiled import lane_split, lattice
 from undula.fields.tiling import Span
-from undula.fitting.tune import T
-from undula.kernels.network import Lesson
+from undula.kernels.network import Lesson, Points
 from undula.kernels.simd import LANES
 
 BATCH = 256
+BETWEEN = 0.18
+"""The share of an image's lines that move off the grid. Other signals move as many points."""
 CYCLE = 512
 """Batches before the order repeats, at the least."""
+REACH = 5
+"""Samples on each side of an interpolated line. Lagrange's polynomial through ten is about as sharp
+as Lanczos's window, and unlike it is exact on a smooth signal."""
 
 
 class Lines(NamedTuple):
-    """A span's lines, half a step apart. The odd ones are on the samples."""
+    """A span's lines: its samples, one beyond each end, and those between."""
 
     source: slice
     interpolation: np.ndarray
     """(lines, samples in `source`)"""
     local: np.ndarray
     fade: np.ndarray
+    on_samples: slice
+
+
+def _lines_per_sample(axes: int) -> int:
+    """A lesson's table grows with this to the power of the axes."""
+    return 3 if axes <= 2 else 2
 
 
 @lru_cache(1024)
-def lines_of(span: Span, size: int) -> Lines:
-    first, stop = span.samples.start, span.samples.stop
-    positions = np.arange(2 * first - 1, 2 * stop) / 2
-    taps = np.arange(first - LOBES, stop + LOBES)
-    weights = lanczos(positions[:, None] - taps)
-    weights /= weights.sum(1, keepdims=True)
-    source = slice(max(taps[0], 0), min(taps[-1] + 1, size))
-    # Taps beyond the signal's edge repeat the edge sample.
-    folding = taps.clip(0, size - 1)[:, None] == np.arange(source.start, source.stop)
-    interpolation = (weights @ folding).astype(np.float32)
-    return Lines(source, interpolation, span.local(positions), span.fade(positions))
+def lines_of(span: Span, size: int, axes: int) -> Lines:
+    first, stop, period = span.samples.start, span.samples.stop, _lines_per_sample(axes)
+    jitter = np.random.default_rng(first).uniform(-0.5, 0.5, (stop - first - 1, period))
+    jitter[:, 0] = 0
+    inner = np.arange(first, stop - 1)[:, None] + (np.arange(period) + jitter) / period
+    positions = np.concatenate([[first - 0.5], inner.ravel(), [stop - 1, stop - 0.5]])
 
-
-def on_samples(table: np.ndarray, axes: int) -> np.ndarray:
-    return table[(slice(1, None, 2),) * axes]
+    nodes, below = np.arange(1 - REACH, REACH + 1), np.floor(positions).astype(int)
+    weights = np.zeros((len(positions), stop - first + 2 * REACH))
+    for node in nodes:
+        others = nodes[nodes != node]
+        lagrange = (((positions - below)[:, None] - others) / (node - others)).prod(1)
+        weights[np.arange(len(positions)), below + node - first + REACH] = lagrange
+    # Beyond the signal's edge, samples continue its slope: they mirror through the edge sample.
+    source = slice(max(first - REACH, 0), min(stop + REACH, size))
+    padding = (source.start - first + REACH, stop + REACH - source.stop), (0, 0)
+    extension = np.pad(np.eye(source.stop - source.start), padding, "reflect", reflect_type="odd")
+    interpolation = (weights @ extension).astype(np.float32)
+    local, fade = span.local(positions), span.fade(positions).astype(np.float32)
+    return Lines(source, interpolation, local, fade, slice(1, -1, period))
 
 
 def interpolate(values: np.ndarray, lines: Sequence[Lines]) -> np.ndarray:
     """The signal's values (*axes, components) on a tile's lines."""
     values = values[tuple(line.source for line in lines)]
-    for axis, line in enumerate(lines):
+    for axis, line in reversed(list(enumerate(lines))):
         values = along(axis, line.interpolation, values)
     return values
 
 
 def make_lesson(lines: Sequence[Lines], targets: np.ndarray, weights: np.ndarray) -> Lesson:
     """From targets (*lines, components) and their weights (*lines) in the loss."""
-    samples = tuple(len(line.local) // 2 for line in lines)
+    samples = tuple(len(line.local[line.on_samples]) for line in lines)
     split = lane_split(samples)
     points = lattice([line.local for line in lines], split)
     table = np.concatenate([targets, weights[..., None]], -1, dtype=np.float32)
@@ -69,28 +85,42 @@ def make_lesson(lines: Sequence[Lines], targets: np.ndarray, weights: np.ndarray
     return Lesson(points, table, *_batches(samples, split))
 
 
+def scattered_lesson(
+    angles: np.ndarray, targets: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> Lesson:
+    """From angles (axes, points), targets (points, components) and their weights in the loss."""
+    table = np.concatenate([targets, weights[:, None]], 1, dtype=np.float32)[None]
+    epochs = -(-64 * BATCH // len(weights)) + 1
+    order = rng.permuted(np.tile(np.arange(len(weights), dtype=np.int32), (epochs, 1)), axis=1)
+    lanes = order.ravel()[: order.size // BATCH * BATCH].reshape(-1, BATCH)
+    return Lesson(Points.scattered(angles), table, np.zeros((len(lanes), 1), np.int32), lanes)
+
+
 @lru_cache(256)
 def _batches(samples: tuple[int, ...], split: int) -> tuple[np.ndarray, np.ndarray]:
     """Epochs of batches: each pairs every hand of rows with every hand of lanes."""
-    rng = np.random.default_rng(0)
+    rng, period = np.random.default_rng(0), _lines_per_sample(len(samples))
     groups = samples[:split], samples[split:]
     rows = min(math.prod(groups[0]), LANES)
     sizes = rows, -(-BATCH // (rows * LANES)) * LANES
     hands = [-(-math.prod(group) // size) for group, size in zip(groups, sizes, strict=True)]
     epochs = -(-CYCLE // math.prod(hands))
     pairs = rng.permuted(np.tile(np.arange(math.prod(hands)), (epochs, 1)), axis=1)
-    share = 1 - (1 - T["between"]) ** (2 / len(samples))
+    moved = 1 - (1 - BETWEEN) ** (2 / len(samples))
     batches = []
-    for group, size, count, picks in zip(groups, sizes, hands, divmod(pairs, hands[1]), strict=True):
-        # A hand takes one line from each of `size` strata, which makes a batch's gradient far less
-        # noisy. Where the lines do not divide evenly, some are dealt twice.
-        dealt = (np.arange(size * count) + rng.random((epochs, 1))) * math.prod(group)
-        dealt = (dealt // (size * count)).astype(int).reshape(epochs, size, count)
-        dealt = np.take_along_axis(rng.permuted(dealt, axis=2).swapaxes(1, 2), picks[..., None], 1)
-        dealt, index, stride = dealt.reshape(-1, size), 0, 1
-        for extent in reversed(group):
+    for side, picks in enumerate(divmod(pairs, hands[1])):
+        # A hand takes one line from each of its strata, which makes a batch's gradient less noisy.
+        # Where the lines do not divide evenly, some are dealt twice.
+        slots = sizes[side] * hands[side]
+        dealt = (np.arange(slots) + rng.random((epochs, 1))) * math.prod(groups[side]) // slots
+        dealt = rng.permuted(dealt.astype(int).reshape(epochs, sizes[side], -1), axis=2)
+        dealt = np.take_along_axis(dealt.swapaxes(1, 2), picks[..., None], 1)
+        index, stride = np.zeros(dealt.shape, np.int32), 1
+        for extent in reversed(groups[side]):
             dealt, sample = divmod(dealt, extent)
-            shift = rng.choice([-1, 0, 1], sample.shape, p=[share / 2, 1 - share, share / 2])
-            index, stride = index + (2 * sample + 1 + shift) * stride, stride * (2 * extent + 1)
-        batches.append((index + 0 * dealt).astype(np.int32))
+            draw = rng.random(sample.shape)
+            line = 1 + period * sample + (draw > 1 - moved / 2) - (draw < moved / 2)
+            index += line * stride
+            stride *= period * (extent - 1) + 3
+        batches.append(index.reshape(-1, sizes[side]))
     return batches[0], batches[1]

@@ -7,6 +7,7 @@ from typing import Any
 
 from undula.errors import UndulaError
 
+PRESETS = ("tiled", "paper")
 DEFAULT_PSNR = 40.0
 DEFAULT_SNR = 30.0
 """In each channel of data deeper than 8 bits, where 40 dB of the range can still be coarse."""
@@ -21,9 +22,27 @@ class FitOptions:
     psnr: float | None = _option(
         float, "DB", "quality to reach (40 if there is no budget)", above=0, most=300
     )
+    iou: float | None = _option(
+        float, "X", "quality to reach on a shape (0.999 if there is no budget)", above=0, most=1
+    )
     params: int | None = _option(int, "N", "the most numbers to store", above=0, most=10**12)
     time: float | None = _option(float, "SECONDS", "the longest to train", above=0, most=10**6)
     epochs: int | None = _option(int, "N", "the most visits to each sample", above=0, most=10**9)
+    model: str = _option(
+        str, None, "the network", "fkan", choices=("fkan", "siren", "wire", "incode", "ffn")
+    )
+    preset: str = _option(
+        str, None, "tiled is fast; paper is one network, as published", "tiled", choices=PRESETS
+    )
+    activation: str | None = _option(
+        str,
+        None,
+        "a variant of the model",
+        choices=("gated", "tanh", "sine", "complex", "gaussian"),
+    )
+    resolution: int | None = _option(
+        int, "N", "cells along a mesh's longest side (default 512)", above=7, most=4096
+    )
     channel_axis: int | None = _option(int, "N", "the axis of an array that holds its channels")
     seed: int = _option(int, "N", "of the random initial weights", 0, above=-1, most=2**63 - 1)
     threads: int | None = _option(int, "N", "CPU threads (default: all)", above=0, most=1024)
@@ -53,8 +72,10 @@ class FitOptions:
             object.__setattr__(self, name, rules["type"](value))
 
     @property
-    def has_budget(self) -> bool:
-        return (self.params, self.time, self.epochs) != (None, None, None)
+    def default_goal(self) -> bool:
+        """Whether the default goal applies: nothing else says when to stop."""
+        given = self.psnr, self.iou, self.params, self.time, self.epochs
+        return self.preset == "tiled" and all(value is None for value in given)
 
     def recipe(self) -> dict[str, Any]:
         """The options that decide the result and differ from their defaults."""

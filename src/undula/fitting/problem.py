@@ -1,17 +1,19 @@
 """A signal made ready for any model: normalised, with its gaps filled and its goal fixed."""
 
+import hashlib
+import json
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from undula.errors import UndulaError
-from undula.evaluation.metrics import decibels, peak_of
+from undula.evaluation.metrics import decibels, peak_of, ssim
 from undula.fields.alpha import AlphaPins
-from undula.fields.field import Frame
+from undula.fields.field import Field, Frame
 from undula.fitting.filling import fill
 from undula.fitting.options import DEFAULT_PSNR, DEFAULT_SNR, FitOptions
-from undula.signals import Signal, to_values
+from undula.signals import Grid, Signal, to_values
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,8 @@ class Problem:
     @classmethod
     def pose(cls, signal: Signal, options: FitOptions, mask: np.ndarray | None = None) -> Self:
         description = signal.description
-        measured = ~np.isnan(signal.samples).any(-1) & (True if mask is None else mask)
-        if not measured.any():
-            raise UndulaError("Every sample is masked or NaN; leave some to fit.")
+        samples, measured = _without_gaps(signal, mask)
         complete = bool(measured.all())
-        samples = signal.samples.copy()
-        samples[~measured] = 0
         known = samples.reshape(-1, description.channels) if complete else samples[measured]
         peak = peak_of(known) or 1.0
         low, high = (to_values(extreme) for extreme in _extremes(known))
@@ -57,7 +55,7 @@ class Problem:
 
         psnr = options.psnr or DEFAULT_PSNR
         overall, by_channel = 10 ** (-psnr / 10), np.full(description.channels, np.inf)
-        if options.psnr is None and not options.has_budget and samples.itemsize > 1:
+        if options.default_goal and samples.itemsize > 1:
             variances = targets[measured].var(0, dtype=np.float64)
             variances = variances.reshape(description.channels, -1).sum(1)
             by_channel[variances > 0] = variances[variances > 0] * 10 ** (-DEFAULT_SNR / 10)
@@ -71,7 +69,7 @@ class Problem:
 
         pins = AlphaPins.of(samples[..., -1], measured) if description.alpha else None
         frame = Frame(description, offset, peak * shrink * (high > low), pins)
-        wanted = options.psnr is not None or not options.has_budget
+        wanted = options.psnr is not None or options.default_goal
         goal = Goal(overall, by_channel) if wanted else None
         level = float(allowed.max()) / parts
         return cls(samples, None if complete else measured, frame, targets, peak, goal, level)
@@ -89,10 +87,43 @@ class Problem:
         channels = self.frame.description.channels
         return squares.reshape(self.count, -1).mean(0).reshape(channels, -1).sum(1)
 
+    def render(self, field: Field, threads: int | None = None) -> np.ndarray:
+        """The field where the samples are, in their dtype."""
+        return field.sample(Grid.of(field.description.shape), threads)
+
+    def assess(self, field: Field, threads: int | None = None) -> dict[str, Any]:
+        """The field's quality, for its report."""
+        rendered = self.render(field, threads)
+        errors = self.errors(rendered)
+        return {
+            "psnr": decibels(1.0, float(errors.mean())),
+            "ssim": ssim(self.samples, rendered, self.peak, self.measured),
+            "reached": self.goal and self.goal.excess(errors) <= 1,
+            "filled": self.samples[..., 0].size - self.count,
+        }
+
     def estimate_psnr(self, target_error: float) -> float | None:
         """From a mean squared error of the targets, for a progress bar."""
         gain = np.square(self.frame.scale / self.peak).sum() / self.frame.description.channels
         return decibels(1.0, target_error * float(gain))
+
+
+def fingerprint(signal: Signal, mask: np.ndarray | None) -> str:
+    """Names a fit's input. Values that were not measured have no part in it."""
+    digest = hashlib.sha256(json.dumps(signal.description.to_json(), sort_keys=True).encode())
+    for array in _without_gaps(signal, mask):
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def _without_gaps(signal: Signal, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The samples with zeros where nothing was measured, and where something was."""
+    measured = ~np.isnan(signal.samples).any(-1) & (True if mask is None else mask)
+    if not measured.any():
+        raise UndulaError("Every sample is masked or NaN; leave some to fit.")
+    samples = signal.samples.copy()
+    samples[~measured] = 0
+    return samples, measured
 
 
 def _extremes(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -94,7 +94,9 @@ class _Notice(event.Listener):
 
     def on_start(self, _: Any) -> None:
         if self.what:
-            _log.warning("Compiling the %s kernel for this processor; this is done once.", self.what)
+            _log.warning(
+                "Compiling the %s kernel for this processor; this is done once.", self.what
+            )
         self.what = ""
 
     def on_end(self, _: Any) -> None:

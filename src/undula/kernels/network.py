@@ -68,6 +68,10 @@ class Points(NamedTuple):
     lanes: np.ndarray
     """float32 (other axes, lanes): angles."""
 
+    @classmethod
+    def scattered(cls, angles: np.ndarray) -> "Points":
+        return cls(np.empty((0, 1), np.float32), np.ascontiguousarray(angles, np.float32))
+
 
 class Lesson(NamedTuple):
     """What a tile is trained on, and in which order."""

@@ -1,0 +1,60 @@
+"""Which files a command line names, and where each one's field goes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from undula.errors import UndulaError
+from undula.signals import SUFFIXES, stem
+
+
+def find_inputs(paths: Sequence[Path]) -> dict[Path, Path]:
+    """Each file, with its path within the folder that named it. Hidden files are passed over."""
+    found: dict[Path, tuple[Path, Path]] = {}
+    for path in paths:
+        inside = {path: Path(path.name)}
+        if path.is_dir():
+            inside = {
+                file: file.relative_to(path)
+                for file in sorted(path.rglob("*"))
+                if file.name.lower().endswith(tuple(SUFFIXES))
+                and file.is_file()
+                and not any(part.startswith(".") for part in file.relative_to(path).parts)
+            }
+            if not inside:
+                raise UndulaError(f"{path} holds no file that Undula reads; give another folder.")
+        for file, relative in inside.items():
+            found.setdefault(file.parent.resolve() / file.name, (file, relative))
+    return dict(found.values())
+
+
+def plan_outputs(paths: Sequence[Path], output: Path | None, mask: Path | None) -> dict[Path, Path]:
+    """Each input's .und file. A clash of names is refused before any folder is made."""
+    inputs = find_inputs(paths)
+    several = len(paths) > 1 or paths[0].is_dir()
+    if output and not several and not output.is_dir():
+        if output.suffix.lower() != ".und":
+            raise UndulaError(f"The output {output} does not end in .und; give a name that does.")
+        return {paths[0]: output}
+    if output and not output.is_dir() and (output.exists() or output.suffix.lower() == ".und"):
+        raise UndulaError(f"{output} cannot hold several fields; give a folder with -o.")
+    outputs = {
+        source: (output / relative if output else source).with_name(stem(source) + ".und")
+        for source, relative in inputs.items()
+        if not (several and mask and source.resolve() == mask.resolve())
+    }
+    owners: dict[str, Path] = {}
+    for source, target in outputs.items():
+        # Names that differ only in case are one file on many systems.
+        owner = owners.setdefault(str(target.resolve()).casefold(), source)
+        if owner != source:
+            raise UndulaError(
+                f"{owner} and {source} would both be saved as {target}; fit one of them apart."
+            )
+    for folder in {target.parent for target in outputs.values()} if output else ():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UndulaError(
+                f"{folder} cannot be made ({error.strerror}); choose another."
+            ) from None
+    return outputs

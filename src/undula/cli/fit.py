@@ -1,0 +1,107 @@
+"""Fit a field to each input, and save it as a .und file."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar, say
+from undula.cli.options import add_fit_flags, fit_options
+from undula.errors import UndulaError
+from undula.files import check_output
+from undula.fitting.options import FitOptions
+
+if TYPE_CHECKING:
+    from undula.fields.field import Field
+    from undula.fitting.api import Subject
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files or folders")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        help="a .und file, or a folder for several inputs (default: beside each input)",
+    )
+    add_fit_flags(parser)
+    parser.add_argument("--mask", type=Path, metavar="FILE", help="fit only where it is not zero")
+    add_force_flag(parser)
+    add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from undula.cli.batch import plan_outputs
+
+    options = fit_options(args)
+    outputs = plan_outputs(args.inputs, args.output, args.mask)
+    failures = []
+    for source, output in outputs.items():
+        try:
+            _fit_one(source, output, options, args)
+        except UndulaError as error:
+            if len(outputs) == 1:
+                raise
+            failures.append(str(source))
+            say(f"undula: {error}")
+            if args.json:
+                emit({"input": str(source), "error": str(error)}, "", as_json=True)
+        except _Saved:
+            return 130
+    if failures:
+        raise UndulaError(
+            f"{len(failures)} of {len(outputs)} inputs failed: {', '.join(failures)}."
+        )
+    return 0
+
+
+class _Saved(Exception):
+    """Ctrl-C, already dealt with."""
+
+
+def _fit_one(source: Path, output: Path, options: FitOptions, args: argparse.Namespace) -> None:
+    from undula.cli.summary import describe_quality, describe_signal, summarise
+    from undula.fitting.api import open_subject
+    from undula.fitting.driver import Interrupted, Status
+
+    subject = open_subject(source, args.mask, options)
+    field = None if args.force else _finished(output, subject, options)
+    skipped = field is not None
+    if field is None:
+        check_output(output, inputs=[source, args.mask or source], force=args.force)
+        with progress_bar(source.name) as update:
+
+            def progress(status: Status) -> None:
+                quality = f"IoU {status.iou:.4f}" if status.iou else ""
+                update(status.done, f"{status.psnr:.1f} dB" if status.psnr else quality)
+
+            try:
+                field = subject.fit(progress)
+            except Interrupted as interruption:
+                field = interruption.field
+        field.save(output)
+
+    result = {"input": str(source), "output": str(output)} | summarise(field, output)
+    result |= {"seconds": round(field.seconds or 0, 3), "skipped": skipped}
+    how = "already fitted" if skipped else f"{field.seconds:.1f} s"
+    text = (
+        f"{output}: {describe_signal(result)}; {describe_quality(result)}, "
+        f"{result['parameters']:,} parameters, {result['bytes']:,} bytes, {how}"
+    )
+    emit(result, text, as_json=args.json)
+    if result["interrupted"]:
+        say(f"undula: Interrupted; saved the best field so far to {output}.")
+        raise _Saved
+    if result["reached"] is False:
+        say(f"undula: {source} did not reach the goal; {output} holds the best result.")
+
+
+def _finished(output: Path, subject: "Subject", options: FitOptions) -> "Field | None":
+    """The field at `output`, if it is a completed fit of the same input and options."""
+    from undula.fields.loading import load
+
+    try:
+        field = load(output)
+    except UndulaError:
+        return None
+    same = {"fingerprint": subject.fingerprint, "options": options.recipe(), "interrupted": False}
+    return field if all(field.report.get(key) == value for key, value in same.items()) else None

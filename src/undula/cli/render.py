@@ -1,0 +1,44 @@
+"""Turn a .und file back into samples, at any size. The output's extension picks the format."""
+
+import argparse
+import time
+from pathlib import Path
+
+from undula.cli import options
+from undula.cli.console import add_force_flag, add_json_flag, emit, say
+from undula.files import check_output
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE.und")
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--scale", type=float, metavar="S", help="times the source's size")
+    size.add_argument("--shape", type=options.shape, metavar="1024x1536", help="in axis order")
+    size.add_argument("--resolution", type=int, metavar="N", help="samples along the longest side")
+    parser.add_argument(
+        "--region",
+        type=options.region,
+        metavar="100:200,300:400",
+        help="in the source's samples, in axis order",
+    )
+    add_force_flag(parser)
+    add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    check_output(args.output, inputs=[args.file], force=args.force)
+    from undula.fields.grids import View, format_shape
+    from undula.fields.loading import load
+
+    field, start = load(args.file), time.perf_counter()
+    facts = field.export(args.output, View(args.scale, args.shape, args.resolution, args.region))
+    if notice := facts.pop("notice", None):
+        say(f"undula: {notice}")
+    result = {"input": str(args.file), "output": str(args.output), **facts}
+    result |= {
+        "bytes": args.output.stat().st_size,
+        "seconds": round(time.perf_counter() - start, 3),
+    }
+    emit(result, f"{args.output}: {format_shape(facts['shape'])}", as_json=args.json)
+    return 0

@@ -1,0 +1,63 @@
+"""Measure a file, or a .und file's field, against its reference."""
+
+import argparse
+from pathlib import Path
+
+from undula.cli.console import add_json_flag, emit
+from undula.errors import UndulaError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("reference", type=Path, metavar="REFERENCE")
+    parser.add_argument("other", type=Path, metavar="OTHER")
+    parser.add_argument("--mask", type=Path, metavar="FILE", help="score only where it is not zero")
+    parser.add_argument("--channel-axis", type=int, metavar="N", help="as for `undula fit`")
+    add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from undula.cli.summary import describe_quality
+
+    scores = _score_samples(args)
+    emit({"input": str(args.other)} | scores, describe_quality(scores), as_json=args.json)
+    return 0
+
+
+def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:
+    import numpy as np
+
+    from undula import signals
+    from undula.evaluation.metrics import psnr, ssim
+    from undula.fields.loading import load
+    from undula.fitting.api import read_mask
+
+    channel_axis = args.channel_axis
+    if args.other.suffix.lower() == ".und":
+        field = load(args.other)
+        other = field.sample(signals.Grid.of(field.description.shape))
+        if channel_axis is None and args.reference.suffix.lower() in (".npy", ".npz"):
+            channel_axis = field.description.channel_axis
+    else:
+        other = signals.read(args.other, channel_axis).samples
+    reference = signals.read(args.reference, channel_axis).samples
+    if reference.shape != other.shape or np.iscomplexobj(reference) != np.iscomplexobj(other):
+        raise UndulaError(
+            f"{args.reference} is {reference.dtype} {reference.shape} and {args.other} is "
+            f"{other.dtype} {other.shape}; give two of the same shape, channels and kind."
+        )
+    if "f" not in reference.dtype.kind + other.dtype.kind and reference.itemsize != other.itemsize:
+        raise UndulaError(
+            f"{args.reference} is {reference.dtype} and {args.other} is {other.dtype}, so their "
+            "values are on different scales; give two of the same depth."
+        )
+    measured = ~np.isnan(reference).any(-1)
+    if args.mask:
+        measured &= read_mask(args.mask, measured.shape)
+    if not measured.any():
+        raise UndulaError(f"{args.mask} leaves no sample to score; give another mask.")
+    if np.isnan(other[measured]).any():
+        raise UndulaError(f"{args.other} has NaN where {args.reference} has values; mask them.")
+    return {
+        "psnr": psnr(reference, other, measured=measured),
+        "ssim": ssim(reference, other, measured=measured),
+    }

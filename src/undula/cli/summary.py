@@ -1,0 +1,40 @@
+"""What a .und file holds, as data and in words."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from undula.fields.field import Field
+from undula.fields.grids import format_shape
+
+
+def summarise(field: Field, path: Path) -> dict[str, Any]:
+    description = field.description
+    return field.report | {
+        "kind": description.kind,
+        "shape": description.shape,
+        "channels": description.channels,
+        "channel_axis": description.channel_axis,
+        "dtype": description.dtype,
+        "tiles": field.tiling.counts,
+        "parameters": field.parameter_count,
+        "bytes": path.stat().st_size,
+    }
+
+
+def describe_signal(summary: dict[str, Any]) -> str:
+    text = f"{format_shape(summary['shape'])} {summary['dtype']} {summary['kind']}"
+    if summary["channel_axis"] is None:
+        text += ", no channel axis" * (summary["kind"] == "array")
+    else:
+        text += f", {summary['channels']} channel{'s' * (summary['channels'] > 1)}"
+        text += f" on axis {summary['channel_axis']}" * (summary["kind"] == "array")
+    if filled := summary.get("filled"):
+        text += f", {filled:,} samples ({filled / math.prod(summary['shape']):.1%}) filled in"
+    return text
+
+
+def describe_quality(scores: dict[str, Any]) -> str:
+    forms = {"psnr": "PSNR {:.2f} dB", "ssim": "SSIM {:.4f}", "iou": "IoU {:.5f}"}
+    parts = [form.format(scores[key]) for key, form in forms.items() if scores.get(key) is not None]
+    return "exact" if scores.get("psnr", 0) is None else ", ".join(parts)

@@ -1,0 +1,110 @@
+"""`undula.fit`: from a file, an array or a tensor to a field."""
+
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from undula import signals
+from undula.errors import UndulaError
+from undula.fields.field import Field
+from undula.fields.grids import format_shape
+from undula.fitting.driver import Fit, Progress, complete
+from undula.fitting.options import FitOptions
+from undula.fitting.problem import Problem, fingerprint
+from undula.fitting.tiled import TiledFit
+from undula.signals import Signal
+
+Source = str | os.PathLike[str] | np.ndarray | torch.Tensor
+
+
+class Subject(Protocol):
+    """An input that has been read and checked against the options."""
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def fit(self, progress: Progress | None) -> Field: ...
+
+
+def fit(
+    source: Source, *, mask: Source | None = None, progress: Progress | None = None, **options: Any
+) -> Field:
+    """Fit a field to a signal. The options are those of `undula fit`: see `FitOptions`.
+
+    >>> field = undula.fit("photo.png", psnr=42)
+    >>> field.report["psnr"], field.parameter_count
+
+    Where `mask` is zero or the source is NaN, nothing was measured, and the field fills in.
+    Ctrl-C raises `Interrupted`, which carries the best field so far.
+    """
+    return open_subject(source, mask, parse_options(options)).fit(progress)
+
+
+def parse_options(options: dict[str, Any]) -> FitOptions:
+    known = [option.name for option in fields(FitOptions)]
+    if unknown := options.keys() - known:
+        raise UndulaError(f"There is no option {min(unknown)}; choose from {', '.join(known)}.")
+    return FitOptions(**options)
+
+
+def open_subject(source: Source, mask: Source | None, options: FitOptions) -> Subject:
+    return SampledSubject(read_signal(source, options.channel_axis), mask, options)
+
+
+class SampledSubject:
+    def __init__(self, signal: Signal, mask: Source | None, options: FitOptions) -> None:
+        for name in ("iou", "resolution"):
+            if getattr(options, name) is not None:
+                raise UndulaError(f"{name} is for shapes, and this is none; leave it out.")
+        self.signal, self.options = signal, options
+        self.mask = None if mask is None else read_mask(mask, signal.description.shape)
+        self.fingerprint = fingerprint(signal, self.mask)
+
+    def fit(self, progress: Progress | None) -> Field:
+        options = self.options
+        problem = Problem.pose(self.signal, options, self.mask)
+        return complete(
+            start_fit(problem, options),
+            options,
+            self.fingerprint,
+            lambda field: problem.assess(field, options.threads),
+            progress,
+        )
+
+
+def start_fit(problem: Problem, options: FitOptions) -> Fit:
+    if (options.model, options.preset, options.activation) == ("fkan", "tiled", None):
+        return TiledFit(problem, options)
+    from undula.fitting.modules import start_module_fit
+
+    return start_module_fit(problem, options)
+
+
+def as_array(source: Any) -> np.ndarray:
+    if isinstance(source, torch.Tensor):
+        return (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
+    return np.asanyarray(source)
+
+
+def read_signal(source: Source, channel_axis: int | None = None) -> Signal:
+    if isinstance(source, str | os.PathLike):
+        return signals.read(Path(source), channel_axis)
+    return signals.from_array(as_array(source), channel_axis)
+
+
+def read_mask(source: Source, shape: tuple[int, ...]) -> np.ndarray:
+    """True where the mask is not zero. In a mask with alpha, clear pixels count as zero."""
+    mask = read_signal(source)
+    marked, description = np.nan_to_num(mask.samples) != 0, mask.description
+    if description.shape == shape:
+        return marked[..., :-1].any(-1) & marked[..., -1] if description.alpha else marked.any(-1)
+    if description.arrange(marked).shape == shape:
+        return description.arrange(marked)
+    raise UndulaError(
+        f"The mask is {format_shape(description.shape)} and the signal {format_shape(shape)}; "
+        "give a mask of the signal's size."
+    )

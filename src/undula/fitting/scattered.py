@@ -1,0 +1,154 @@
+"""`undula.fit_points`: a field from scattered samples.
+
+The points first give a smooth surface on a grid. That is surveyed like any signal, and in training
+it stands in between the points, as interpolated lines do on a grid.
+"""
+
+import hashlib
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.ndimage import map_coordinates
+
+from undula.errors import UndulaError
+from undula.fields.field import Field
+from undula.fields.tiling import Tiling
+from undula.fitting.api import as_array, parse_options
+from undula.fitting.driver import Progress, complete
+from undula.fitting.filling import fill, surface_through
+from undula.fitting.lessons import scattered_lesson
+from undula.fitting.problem import Problem
+from undula.fitting.sources import GridSource
+from undula.fitting.tiled import TiledFit
+from undula.fitting.tiles import Attempt, Tile, prepare
+from undula.kernels import fused
+from undula.kernels.network import ARC, Network, Points
+from undula.signals import Description, Signal
+
+MAX_AXES = 4
+CELLS_PER_POINT = 3
+SURFACE_WEIGHT = 0.1
+"""Of a point on the smooth surface in the loss, where a measured one has 1."""
+
+
+def fit_points(
+    points: Any, values: Any, *, progress: Progress | None = None, **options: Any
+) -> Field:
+    """Fit a field to `values` (n,) or (n, channels) at `points` (n, axes), in any units.
+
+    The field spans the points' bounding box and takes points in the same units. Rows whose value is
+    NaN are left out. The options are those of `undula.fit`, for the tiled FKAN.
+    """
+    parsed = parse_options(options)
+    for name in parsed.recipe().keys() - {"psnr", "params", "time", "epochs", "seed", "device"}:
+        raise UndulaError(f"{name} does not apply to scattered points; leave it out.")
+    points, samples, bare = _checked(as_array(points), as_array(values))
+    low, extent = points.min(0), np.ptp(points, axis=0)
+    side = max(8, math.ceil((CELLS_PER_POINT * len(points)) ** (1 / max((extent > 0).sum(), 1))))
+    shape = tuple(side if length > 0 else 1 for length in extent)
+    step = np.where(extent > 0, extent / (side - 1), 1)
+
+    # As a signal with one axis, the samples give the goal and the normalisation.
+    listed = Description("array", (len(samples),), samples.shape[1], 1, samples.dtype.name)
+    base = Problem.pose(Signal(samples, listed), parsed)
+    description = replace(listed, shape=shape, channel_axis=None if bare else len(shape))
+    indices = (points - low) / step
+    frame = replace(base.frame, description=description, placement=np.stack([low, step]))
+    surface = _surface(indices, base.targets, shape)
+    problem = _PointProblem(
+        base.samples, None, frame, surface, base.peak, base.goal, base.level, points
+    )
+    fit = TiledFit(problem, parsed, lambda t: _PointSource(problem, t, indices, base.targets))
+    fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:32]
+    return complete(
+        fit, parsed, fingerprint, lambda f: problem.assess(f) | {"ssim": None}, progress
+    )
+
+
+def _checked(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Points (n, axes), samples (n, channels), and whether the values had no channel axis."""
+    points, bare = points[:, None] if points.ndim == 1 else points, values.ndim == 1
+    values = values[:, None] if bare else values
+    if points.ndim != 2 or values.ndim != 2 or len(points) != len(values) or not values.size:
+        raise UndulaError(
+            f"The points have shape {points.shape} and the values {values.shape}; "
+            "give (n, axes) and (n,) or (n, channels)."
+        )
+    if not 1 <= points.shape[1] <= MAX_AXES:
+        raise UndulaError(f"The points have {points.shape[1]} axes; give 1 to {MAX_AXES}.")
+    if points.dtype.kind not in "iuf" or not np.isfinite(points).all():
+        raise UndulaError("The points are not all finite real numbers; remove the others.")
+    if values.dtype.kind not in "biufc" or np.isinf(values).any():
+        raise UndulaError("The values are not all finite numbers; mark the others with NaN.")
+    measured = ~np.isnan(values).any(1)
+    if not measured.any():
+        raise UndulaError("Every value is NaN; leave some to fit.")
+    return points[measured].astype(np.float64), values[measured], bare
+
+
+def _surface(indices: np.ndarray, targets: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Smooth values on the grid whose multilinear interpolation passes by the points."""
+    below = np.floor(indices).astype(int)
+    corners = [below + corner for corner in itertools.product((0, 1), repeat=len(shape))]
+    weights = np.concatenate([(1 - np.abs(indices - corner)).prod(1) for corner in corners])
+    cells = np.ravel_multi_index(tuple(np.concatenate(corners).T), shape, mode="clip")
+    rows = np.tile(np.arange(len(indices)), len(corners))
+    reading = sparse.csr_array((weights, (rows, cells)), (len(indices), math.prod(shape)))
+    mass = reading.sum(0).reshape(*shape, 1)
+    means = (reading.T @ targets).reshape(*shape, -1) / np.maximum(mass, 1e-9)
+    return surface_through(reading, targets, fill(means.astype(np.float32), mass[..., 0] > 1e-9))
+
+
+@dataclass(frozen=True)
+class _PointProblem(Problem):
+    points: np.ndarray
+
+    def render(self, field: Field, threads: int | None = None) -> np.ndarray:
+        chunks = np.array_split(self.points, -(-len(self.points) // 2**18))
+        values = np.concatenate([field(chunk).numpy(force=True) for chunk in chunks])
+        return field.description.cast(values.view(np.float64))
+
+
+class _PointSource(GridSource):
+    def __init__(
+        self, problem: Problem, tiling: Tiling, indices: np.ndarray, targets: np.ndarray
+    ) -> None:
+        super().__init__(problem, tiling)
+        self.indices, self.targets = indices, targets
+        self.order = indices[:, 0].argsort(kind="stable")
+        self.firsts = indices[self.order, 0]
+
+    def _points(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Angles (axes, n), targets and shares: the tile's own points, then some on the surface."""
+        spans, surface = self.tiling[index], self.problem.targets
+        low, high = np.array([(span.low, span.high) for span in spans]).T
+        near = self.order[slice(*np.searchsorted(self.firsts, [low[0], high[0]]))]
+        near = near[((self.indices[near] > low) & (self.indices[near] < high)).all(1)]
+        count = int(np.prod(high - low) / CELLS_PER_POINT) + 64
+        extra = np.random.default_rng(index).uniform(low, high, (count, len(spans)))
+        parts = np.moveaxis(surface, -1, 0)
+        smooth = [map_coordinates(part, extra.T, order=1, mode="nearest") for part in parts]
+        along = list(zip(spans, np.concatenate([self.indices[near], extra]).T, strict=True))
+        shares = CELLS_PER_POINT * np.prod([span.fade(x) for span, x in along], 0)
+        shares[len(near) :] *= SURFACE_WEIGHT
+        angles = np.array([ARC * span.local(x) for span, x in along], np.float32)
+        return angles, np.concatenate([self.targets[near], np.stack(smooth, 1)]), shares
+
+    def _samples(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._points(index)[1:]
+
+    def attempt(
+        self, index: int, tile: Tile, network: Network, steps: int, rng: np.random.Generator
+    ) -> Attempt:
+        angles, values, shares = self._points(index)
+
+        def measure(network: Network, weights: np.ndarray) -> float:
+            outputs = fused.evaluate(network, weights, Points.scattered(angles))[0]
+            return float((shares @ np.square(outputs - values)).sum())
+
+        lesson = scattered_lesson(angles, values, shares, rng)
+        return prepare(tile, network, lesson, steps, rng, measure, float(shares.sum()))

@@ -1,0 +1,50 @@
+"""Where tiles get their lessons from."""
+
+from functools import reduce
+
+import numpy as np
+
+from undula.fields.tiled import on_lattice
+from undula.fields.tiling import Tiling
+from undula.fitting.lessons import Lines, interpolate, lines_of, make_lesson
+from undula.fitting.problem import Problem
+from undula.fitting.tiles import Attempt, Tile, prepare
+from undula.kernels.network import Network
+
+
+class GridSource:
+    """The tiles of a signal on a grid."""
+
+    def __init__(self, problem: Problem, tiling: Tiling) -> None:
+        self.problem, self.tiling = problem, tiling
+
+    def constant(self, index: int, network: Network) -> Tile:
+        """The best tile that has only a bias."""
+        values, shares = self._samples(index)
+        mean = (shares @ values / shares.sum()).astype(np.float32)
+        return Tile(network, mean, float(shares @ np.square(values - mean).sum(1)))
+
+    def attempt(
+        self, index: int, tile: Tile, network: Network, steps: int, rng: np.random.Generator
+    ) -> Attempt:
+        lines, (values, shares) = self._lines(index), self._samples(index)
+
+        def measure(network: Network, weights: np.ndarray) -> float:
+            outputs = on_lattice(network, weights, [line.local[line.on_samples] for line in lines])
+            return float((shares @ np.square(outputs.reshape(values.shape) - values)).sum())
+
+        # The root keeps a tile right where it fades out: there the fade's slope shows its errors.
+        weights = reduce(np.multiply.outer, [np.sqrt(line.fade) for line in lines])
+        lesson = make_lesson(lines, interpolate(self.problem.targets, lines), weights)
+        return prepare(tile, network, lesson, steps, rng, measure, float(shares.sum()))
+
+    def _lines(self, index: int) -> list[Lines]:
+        shape, spans = self.tiling.shape, self.tiling[index]
+        return [lines_of(span, size, len(shape)) for span, size in zip(spans, shape, strict=True)]
+
+    def _samples(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The targets (samples, components) that the tile reaches, and its share in each."""
+        cut = tuple(slice(span.samples.start, span.samples.stop) for span in self.tiling[index])
+        fades = [line.fade[line.on_samples].astype(float) for line in self._lines(index)]
+        shares = reduce(np.multiply.outer, fades).ravel()
+        return self.problem.targets[cut].reshape(len(shares), -1), shares
