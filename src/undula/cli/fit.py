@@ -97,10 +97,10 @@ def _fit_one(source: Path, output: Path, options: FitOptions, args: argparse.Nam
 
 def _finished(output: Path, subject: "Subject", options: FitOptions) -> "Field | None":
     """The field at `output`, if it is a completed fit of the same input and options."""
-    from undula.fields.loading import load
+    from undula.fields.loading import read_field
 
     try:
-        field = load(output)
+        field = read_field(output)
     except UndulaError:
         return None
     same = {"fingerprint": subject.fingerprint, "options": options.recipe(), "interrupted": False}

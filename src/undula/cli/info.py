@@ -15,9 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from undula.cli.summary import describe_quality, describe_signal, summarise
     from undula.fields.grids import format_shape
-    from undula.fields.loading import load
+    from undula.fields.loading import read_field
 
-    field = load(args.file)
+    field = read_field(args.file)
     with reading(args.file, "a .und file"):
         summary = summarise(field, args.file)
         flags = [f"--{key.replace('_', '-')} {value}" for key, value in summary["options"].items()]

@@ -69,12 +69,12 @@ def ssim(
     scores = []
     for channel in range(reference.shape[-1]):
         x, y = (to_values(samples[..., channel]) / peak for samples in (reference, other))
-        centre = x[measured].mean()  # Without it, a large offset would drown the variances.
+        centre = x[measured][0]  # Without it, a large offset would drown the variances.
         x, y = x - centre, y - centre
         mean_x, mean_y = local_mean(x), local_mean(y)
         variances = local_mean(x * x + y * y) - mean_x**2 - mean_y**2
         covariance = local_mean(x * y) - mean_x * mean_y
-        mean_x, mean_y = mean_x + centre, mean_y + centre
-        luminance = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)
+        size = np.hypot(np.hypot(mean_x + centre, mean_y + centre), 0.01)
+        luminance = 1 - ((mean_x - mean_y) / size) ** 2
         scores.append(np.mean(luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)))
     return float(np.mean(scores))

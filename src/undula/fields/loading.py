@@ -6,17 +6,20 @@ from pathlib import Path
 from undula.errors import UndulaError, reading
 from undula.fields.field import Field
 from undula.fields.tiled import TiledField
-from undula.storage.container import Container, read_container
+from undula.storage.container import read_container
 
 FIELDS: dict[str, type[Field]] = {field.kind: field for field in (TiledField,)}
 
 
 def load(path: str | os.PathLike[str]) -> Field:
     """Open a field that `save` or `undula fit` wrote. Loading runs no code from the file."""
-    return open_field(Path(path), read_container(Path(path)))
+    field = read_field(Path(path))
+    field.tile_values()  # Fetches the kernel now, so that the first rendering is as quick as any.
+    return field
 
 
-def open_field(path: Path, container: Container) -> Field:
+def read_field(path: Path) -> Field:
+    container = read_container(path)
     if container.kind not in FIELDS:
         raise UndulaError(
             f"{path} holds a {container.kind!r} model, which this release lacks; upgrade Undula."

@@ -38,7 +38,7 @@ def fit(
     >>> field = undula.fit("photo.png", psnr=42)
     >>> field.report["psnr"], field.parameter_count
 
-    Where `mask` is zero or the source is NaN, nothing was measured, and the field fills in.
+    Where `mask` is zero or the source is NaN or masked, nothing was measured: the field fills in.
     Ctrl-C raises `Interrupted`, which carries the best field so far.
     """
     return open_subject(source, mask, parse_options(options)).fit(progress)
@@ -52,6 +52,11 @@ def parse_options(options: dict[str, Any]) -> FitOptions:
 
 
 def open_subject(source: Source, mask: Source | None, options: FitOptions) -> Subject:
+    if isinstance(source, np.ma.MaskedArray):
+        signal = read_signal(source.filled(0), options.channel_axis)
+        hidden = read_signal(np.ma.getmaskarray(source), options.channel_axis).samples.any(-1)
+        given = True if mask is None else read_mask(mask, hidden.shape)
+        return SampledSubject(signal, ~hidden & given, options)
     return SampledSubject(read_signal(source, options.channel_axis), mask, options)
 
 
@@ -87,7 +92,7 @@ def start_fit(problem: Problem, options: FitOptions) -> Fit:
 def as_array(source: Any) -> np.ndarray:
     if isinstance(source, torch.Tensor):
         return (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
-    return np.asanyarray(source)
+    return np.asarray(source)
 
 
 def read_signal(source: Source, channel_axis: int | None = None) -> Signal:

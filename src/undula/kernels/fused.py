@@ -155,10 +155,10 @@ def trainer() -> Any:
             rate = rates[step] * np.sqrt(1 - square_bias) / (1 - mean_bias)
             early = step & (step - 1) == 0
             for index in range(len(layers) - 1):
-                if early or step % OBSERVE_EVERY == 0:
-                    soap.observe(layers[index])
                 if early or step % REFRESH_EVERY == 0:
                     soap.refresh(layers[index], orders)
+                if early or step % OBSERVE_EVERY == 0:
+                    soap.observe(layers[index])
                 soap.step(layers[index], rate * layer_rates[index])
             step += 1
         _exchange(layers, weights, np.bool_(False))

@@ -56,11 +56,13 @@ class Soap:
     @torch.no_grad()
     def step(self, gradient: Tensor, rate: Tensor | float) -> None:
         early = self.count & (self.count - 1) == 0
+        # Bases that had seen this gradient would rotate parts of it to zero, and the division
+        # below would blow their rounding errors up to full steps.
+        if early or self.count % REFRESH_EVERY == 0:
+            self._refresh()
         if early or self.count % OBSERVE_EVERY == 0:
             self.covariances[0] += gradient @ gradient.mT
             self.covariances[1] += gradient.mT @ gradient
-        if early or self.count % REFRESH_EVERY == 0:
-            self._refresh()
         self.count += 1
         left, right = self.bases
         rotated = left.mT @ gradient @ right

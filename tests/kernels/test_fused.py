@@ -1,0 +1,118 @@
+"""The kernel against its PyTorch twin."""
+
+import ctypes
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from undula.kernels import fused, reference
+from undula.kernels.network import Job, Lesson, Network, Points
+from undula.kernels.workspace import Workspace
+
+CPU, GO = torch.device("cpu"), np.zeros(1, np.uint8)
+
+
+def make_job(network, split, steps=1, rate=0.01, seed=0, lanes=32):
+    rng, axes = np.random.default_rng(seed), len(network.harmonics)
+    rows, batch_rows = (23, 7) if split else (1, 1)
+
+    def uniform(*shape):
+        return rng.uniform(-1, 1, shape).astype(np.float32)
+
+    points = Points(2.7 * uniform(split, rows), 2.7 * uniform(axes - split, 150))
+    targets = uniform(rows, 150, network.components + 1)
+    targets[..., -1] += 1
+    batches = rng.integers(rows, size=(5, batch_rows)), rng.integers(150, size=(5, lanes))
+    lesson = Lesson(points, targets, *(b.astype(np.int32) for b in batches))
+    gains = 1 + uniform(axes, max(network.harmonics)) / 2
+    layer_rates = rng.uniform(0.5, 2, len(network.shapes))
+    return Job(network, uniform(network.size) / 2, lesson, gains, np.full(steps, rate), layer_rates)
+
+
+def copy(job):
+    return job._replace(weights=job.weights.copy())
+
+
+@st.composite
+def jobs(draw):
+    harmonics = draw(st.lists(st.integers(0, 9), min_size=1, max_size=4))
+    widths = draw(st.lists(st.integers(1, 37), min_size=1, max_size=4))
+    network = Network(tuple(harmonics), tuple(widths), draw(st.integers(1, 5)))
+    split, lanes = draw(st.integers(0, len(harmonics) - 1)), draw(st.sampled_from([16, 48, 128]))
+    return make_job(network, split, lanes=lanes)
+
+
+@given(jobs())
+def test_values_agree(job):
+    rows, lanes = points = job.lesson.points
+    pairs = np.vstack([rows.repeat(lanes.shape[1], 1), np.tile(lanes, rows.shape[1])])
+    weights, angles = torch.tensor(job.weights).double(), torch.tensor(pairs.T).double()
+    expected = reference.evaluate(job.network, weights, angles)
+    values = fused.evaluate(job.network, job.weights, points)
+    np.testing.assert_allclose(values.reshape(expected.shape), expected, atol=5e-5)
+
+
+@given(jobs())
+def test_gradients_agree(job):
+    points, targets, rows, lanes = job.lesson
+    space = Workspace(job.network, len(points.rows), rows.shape[1], lanes.shape[1])
+    lesson = *points, targets, rows, lanes
+    fused.trainer()(space.layers, job.weights.copy(), *lesson, *job[3:], GO)
+    batch = reference.Batch([job], CPU)
+    gradients = torch.autograd.grad(batch.loss(0), batch.matrices)
+    for layer, (expected,) in zip(space.layers[:-1], gradients, strict=True):
+        address, height, columns, stride = layer["gradient"].tolist()
+        memory = (ctypes.c_float * (height * stride)).from_address(address)
+        gradient = np.frombuffer(memory, np.float32).reshape(height, stride)
+        scale = 1 + np.abs(expected.numpy()).max(initial=0)
+        np.testing.assert_allclose(gradient[:, :columns], expected, atol=2e-4 * scale)
+        assert not gradient[:, columns:].any()
+
+
+@pytest.mark.parametrize("steps", [1, 5, 30])
+@pytest.mark.parametrize("split", [0, 1])
+def test_optimiser_steps_agree(split, steps):
+    start = make_job(Network((3, 2), (6, 7, 5), 4), split, steps, rate=0.002, lanes=128)
+    ours, twin = copy(start), copy(start)
+    assert fused.train(ours, GO) == reference.train([twin], GO, CPU) == steps
+    moved = np.linalg.norm(twin.weights - start.weights)
+    assert np.linalg.norm(ours.weights - twin.weights) < 0.02 * moved
+
+
+def test_the_twin_trains_unlike_tiles_together_as_it_does_apart():
+    networks = Network((3, 2), (6, 7, 5), 4), Network((1, 4), (9, 4, 6), 4)
+    starts = [make_job(n, 1, 4 + 3 * i, 0.002, seed=i, lanes=128) for i, n in enumerate(networks)]
+    together = [copy(job) for job in starts]
+    reference.train(together, GO, CPU)
+    for start, padded in zip(starts, together, strict=True):
+        reference.train([alone := copy(start)], GO, CPU)
+        moved = np.linalg.norm(alone.weights - start.weights)
+        assert np.linalg.norm(padded.weights - alone.weights) < 0.02 * moved
+
+
+def test_sines_stay_exact_far_from_zero():
+    network, points = Network((0,), (1,), 1), Points.scattered(np.zeros((1, 1)))
+    for angle in np.linspace(-500, 500, 401, dtype=np.float32):
+        value = fused.evaluate(network, np.array([angle, 1, 0], np.float32), points)
+        assert abs(value.item() - np.sin(float(angle))) < 1e-6
+
+
+def test_the_stop_flag_ends_training():
+    job = make_job(Network((2,), (4,), 1), 0, steps=100)
+    before = job.weights.copy()
+    assert fused.train(job, np.ones(1, np.uint8)) == 0
+    np.testing.assert_array_equal(job.weights, before)
+
+
+def test_a_processor_with_narrow_vectors_agrees_too_and_announces_compiling(tmp_path):
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pytest", __file__, "-k", "steps_agree or values_agree", "-rP"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+    assert "Compiling the training kernel" in result.stdout
