@@ -1,4 +1,4 @@
-"""PSNR and SSIM of samples (*axes, channels).
+"""PSNR and SSIM of samples (*axes, channels), a slab at a time so that float64 costs no memory.
 
 They count the samples that are `measured`: by default, those where the reference is not NaN.
 """
@@ -11,6 +11,13 @@ from scipy.ndimage import gaussian_filter, minimum_filter
 from undula.signals import to_values
 
 SSIM_WINDOW = 11
+SLAB_VALUES = 1 << 21
+
+
+def slabs(samples: np.ndarray, least: int = 1) -> list[slice]:
+    """Cuts along the first axis that hold a bounded number of values, or `least` rows."""
+    rows = max(SLAB_VALUES // samples[0].size, least)
+    return [slice(start, start + rows) for start in range(0, len(samples), rows)]
 
 
 def peak_of(reference: np.ndarray) -> float:
@@ -29,6 +36,21 @@ def decibels(peak: float, mean_square: float) -> float | None:
     return 20 * math.log10(peak or 1.0) - 10 * math.log10(mean_square)
 
 
+def channel_errors(
+    reference: np.ndarray, other: np.ndarray, peak: float, measured: np.ndarray | None
+) -> np.ndarray:
+    """Each channel's mean squared error over the squared peak. None for `measured` means all."""
+    channels, sums, count = reference.shape[-1], 0.0, 0
+    for slab in slabs(reference):
+        errors = to_values(reference[slab]) - to_values(other[slab])
+        errors = (
+            errors.reshape(-1, errors.shape[-1]) if measured is None else errors[measured[slab]]
+        )
+        errors /= peak
+        sums, count = sums + np.einsum("ij,ij->j", errors, errors), count + len(errors)
+    return np.reshape(sums, (channels, -1)).sum(1) / count
+
+
 def psnr(
     reference: np.ndarray,
     other: np.ndarray,
@@ -36,11 +58,8 @@ def psnr(
     measured: np.ndarray | None = None,
 ) -> float | None:
     """Peak signal-to-noise ratio in dB, or None for an exact match."""
-    measured = ~np.isnan(reference).any(-1) if measured is None else measured
-    reference, other = reference[measured], other[measured]
-    peak = (peak_of(reference) if peak is None else peak) or 1.0
-    squares = np.square((to_values(reference) - to_values(other)) / peak)
-    return decibels(1.0, float(squares.sum()) / reference.size)
+    peak, measured = _defaults(reference, peak, measured)
+    return decibels(1.0, float(channel_errors(reference, other, peak, measured).mean()))
 
 
 def ssim(
@@ -54,27 +73,39 @@ def ssim(
     The Gaussian window spans every axis that is long enough for it. Without such an axis, or
     without one window of measured samples, the result is None.
     """
-    axes = [axis for axis, size in enumerate(reference.shape[:-1]) if size >= SSIM_WINDOW]
-    measured = ~np.isnan(reference).any(-1) if measured is None else measured
-    peak = (peak_of(reference[measured]) if peak is None else peak) or 1.0
-    whole = minimum_filter(measured, SSIM_WINDOW, mode="constant", axes=axes)
-    if not axes or not whole.any():
-        return None
+    peak, measured = _defaults(reference, peak, measured)
+    axes = [axis for axis, size in enumerate(measured.shape) if size >= SSIM_WINDOW]
     if reference.dtype.kind == "c":
         reference, other = np.abs(reference), np.abs(other)
+    total, count, margin = 0.0, 0, (SSIM_WINDOW - 1) * (0 in axes)
+    for slab in slabs(reference, 4 * margin + 1) if axes else ():
+        cut = slice(slab.start, slab.stop + margin)
+        whole = minimum_filter(measured[cut], SSIM_WINDOW, mode="constant", axes=axes)
+        for channel in range(reference.shape[-1]) if whole.any() else ():
+            x, y = (to_values(samples[cut, ..., channel]) / peak for samples in (reference, other))
+            similarities = _similarities(x, y, whole, axes)
+            total, count = total + float(similarities.sum()), count + similarities.size
+    return total / count if count else None
 
+
+def _similarities(x: np.ndarray, y: np.ndarray, where: np.ndarray, axes: list[int]) -> np.ndarray:
     def local_mean(values: np.ndarray) -> np.ndarray:
-        return gaussian_filter(values, 1.5, radius=SSIM_WINDOW // 2, axes=axes)[whole]
+        return gaussian_filter(values, 1.5, radius=SSIM_WINDOW // 2, axes=axes)[where]
 
-    scores = []
-    for channel in range(reference.shape[-1]):
-        x, y = (to_values(samples[..., channel]) / peak for samples in (reference, other))
-        centre = x[measured][0]  # Without it, a large offset would drown the variances.
-        x, y = x - centre, y - centre
-        mean_x, mean_y = local_mean(x), local_mean(y)
-        variances = local_mean(x * x + y * y) - mean_x**2 - mean_y**2
-        covariance = local_mean(x * y) - mean_x * mean_y
-        size = np.hypot(np.hypot(mean_x + centre, mean_y + centre), 0.01)
-        luminance = 1 - ((mean_x - mean_y) / size) ** 2
-        scores.append(np.mean(luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)))
-    return float(np.mean(scores))
+    centre = x.flat[where.argmax()]  # Without it, a large offset would drown the variances.
+    x, y = x - centre, y - centre
+    mean_x, mean_y = local_mean(x), local_mean(y)
+    variances = local_mean(x * x + y * y) - mean_x**2 - mean_y**2
+    covariance = local_mean(x * y) - mean_x * mean_y
+    size = np.hypot(np.hypot(mean_x + centre, mean_y + centre), 0.01)
+    luminance = 1 - ((mean_x - mean_y) / size) ** 2
+    return luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)
+
+
+def _defaults(
+    reference: np.ndarray, peak: float | None, measured: np.ndarray | None
+) -> tuple[float, np.ndarray]:
+    measured = ~np.isnan(reference).any(-1) if measured is None else measured
+    if peak is None:
+        peak = peak_of(reference if measured.all() else reference[measured])
+    return peak or 1.0, measured

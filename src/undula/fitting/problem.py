@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from undula.errors import UndulaError
-from undula.evaluation.metrics import decibels, peak_of, ssim
+from undula.evaluation.metrics import channel_errors, decibels, peak_of, slabs, ssim
 from undula.fields.alpha import AlphaPins
 from undula.fields.field import Field, Frame
 from undula.fitting.filling import fill
@@ -51,7 +52,12 @@ class Problem:
         peak = peak_of(known) or 1.0
         low, high = (to_values(extreme) for extreme in _extremes(known))
         offset = low / 2 + high / 2
-        targets = ((to_values(samples) - offset) / peak).astype(np.float32)
+        if not math.isfinite(peak):
+            raise UndulaError("The values span more than a float64 can hold; scale them down.")
+        targets = np.empty((*description.shape, description.components), np.float32)
+        for slab in slabs(samples):
+            gaps = ~measured[slab, ..., None]
+            targets[slab] = (np.where(gaps, offset, to_values(samples[slab])) - offset) / peak
 
         psnr = options.psnr or DEFAULT_PSNR
         overall, by_channel = 10 ** (-psnr / 10), np.full(description.channels, np.inf)
@@ -81,11 +87,7 @@ class Problem:
 
     def errors(self, rendered: np.ndarray) -> np.ndarray:
         """Each channel's mean squared error on the measured samples, over the squared peak."""
-        squares = np.square((to_values(rendered) - to_values(self.samples)) / self.peak)
-        if self.measured is not None:
-            squares = squares[self.measured]
-        channels = self.frame.description.channels
-        return squares.reshape(self.count, -1).mean(0).reshape(channels, -1).sum(1)
+        return channel_errors(self.samples, rendered, self.peak, self.measured)
 
     def render(self, field: Field, threads: int | None = None) -> np.ndarray:
         """The field where the samples are, in their dtype."""
@@ -112,7 +114,7 @@ def fingerprint(signal: Signal, mask: np.ndarray | None) -> str:
     """Names a fit's input. Values that were not measured have no part in it."""
     digest = hashlib.sha256(json.dumps(signal.description.to_json(), sort_keys=True).encode())
     for array in _without_gaps(signal, mask):
-        digest.update(array.tobytes())
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]
 
 

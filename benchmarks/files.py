@@ -1,0 +1,39 @@
+"""Every file in some folders through `fit` with no options, and back into its own format.
+
+python benchmarks/files.py DATA/formats DATA/volumes DATA/audio
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import undula
+from undula import signals
+from undula.cli.batch import find_inputs
+from undula.evaluation.metrics import psnr
+from undula.fields.grids import View, format_shape
+
+print("| file | samples | reached | PSNR | as written | same geometry | parameters | seconds |")
+print("| --- " * 8 + "|")
+for path in find_inputs([Path(folder) for folder in sys.argv[1:]]):
+    with tempfile.TemporaryDirectory() as folder:
+        stored, back, start = Path(folder, "a.und"), Path(folder, path.name), time.perf_counter()
+        undula.fit(path).save(stored)
+        seconds, field = time.perf_counter() - start, undula.load(stored)
+        field.export(back, View())
+        source, written = signals.read(path), signals.read(back)
+    size = f"{format_shape(source.samples.shape)} {source.samples.dtype}"
+    scores = field.report["psnr"], psnr(source.samples, written.samples)
+    cells = [
+        path.name,
+        size,
+        field.report["reached"],
+        *(f"{s:.2f}" if s else "exact" for s in scores),
+    ]
+    cells += [
+        written.description == source.description,
+        f"{field.parameter_count:,}",
+        f"{seconds:.1f}",
+    ]
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
