@@ -1,0 +1,154 @@
+"""A field made of `undula.nn` modules: one for each tile, or one for the whole signal."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from undula.fields.field import Field, Frame
+from undula.fields.rendering import TileValues
+from undula.fields.tiling import Tiling
+from undula.nn.registry import MODELS, model_class
+from undula.storage.container import Container
+
+CHUNK = 2048
+"""Points that go through a network at once, so that its activations stay in the cache."""
+MAX_NUMBER, MAX_DEPTH, MAX_BLUEPRINTS = 8192, 32, 256
+"""Limits on what a file may claim, far above what fitting makes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    """A registered model and its arguments: a network but for its weights."""
+
+    model: str
+    axes: int
+    components: int
+    config: dict[str, Any]
+    """Keyword arguments, as JSON values."""
+
+    def build(self) -> nn.Module:
+        """With random weights, from PyTorch's global generator."""
+        outputs = self.components // (2 if self.config.get("complex_output") else 1)
+        return model_class(self.model)(self.axes, outputs, **self.config)
+
+    @cached_property
+    def skeleton(self) -> nn.Module:
+        """The network on the meta device, where it takes no memory."""
+        with torch.device("meta"):
+            return self.build()
+
+    @cached_property
+    def shapes(self) -> dict[str, torch.Size]:
+        return {name: tensor.shape for name, tensor in self.skeleton.state_dict().items()}
+
+    @cached_property
+    def size(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
+        """A copy of the weights in their stored order: float32, on the CPU."""
+        parts = [state[name].detach().flatten() for name in self.shapes]
+        return torch.cat(parts).to("cpu", torch.float32)
+
+    def assemble(self, weights: Tensor) -> nn.Module:
+        """The inverse of `flatten`."""
+        parts = weights.split([math.prod(shape) for shape in self.shapes.values()])
+        named = zip(self.shapes.items(), parts, strict=True)
+        network = copy.deepcopy(self.skeleton)
+        network.load_state_dict({n: p.view(shape).clone() for (n, shape), p in named}, assign=True)
+        return network
+
+
+def as_components(outputs: Tensor) -> Tensor:
+    """Split each complex channel in two."""
+    return torch.view_as_real(outputs).flatten(-2) if outputs.is_complex() else outputs
+
+
+class ModuleField(Field):
+    """`networks[i]` is tile i's module, in coordinates from -1 to 1 over that tile."""
+
+    kind = "modules"
+
+    def __init__(
+        self,
+        frame: Frame,
+        tiling: Tiling,
+        blueprints: Sequence[Blueprint],
+        weights: Sequence[Tensor],
+    ) -> None:
+        super().__init__(frame, tiling)
+        self.blueprints = list(blueprints)
+        self.networks = nn.ModuleList(
+            b.assemble(w) for b, w in zip(blueprints, weights, strict=True)
+        )
+
+    def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
+        for tile, points in zip(tiles, local, strict=True):
+            network = self.networks[tile]
+            state = {n: t.to(points.dtype) for n, t in network.state_dict(keep_vars=True).items()}
+            parts = [functional_call(network, state, chunk) for chunk in points.split(8 * CHUNK)]
+            yield as_components(torch.cat(parts))
+
+    def tile_values(self) -> TileValues:
+        like = next(self.parameters())
+
+        @torch.no_grad()
+        def on_lattice(tile: int, local: Sequence[np.ndarray]) -> np.ndarray:
+            points = torch.from_numpy(np.stack(np.meshgrid(*local, indexing="ij"), -1)).to(like)
+            parts = [self.networks[tile](chunk) for chunk in points.flatten(0, -2).split(CHUNK)]
+            values = as_components(torch.cat(parts)).to("cpu", torch.float32)
+            return values.reshape(*points.shape[:-1], -1).numpy()
+
+        return on_lattice
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        numbers = {blueprint: i for i, blueprint in enumerate(dict.fromkeys(self.blueprints))}
+        pairs = zip(self.blueprints, self.networks, strict=True)
+        weights = torch.cat(
+            [blueprint.flatten(network.state_dict()) for blueprint, network in pairs]
+        )
+        arrays = {"weights": weights.numpy()}
+        if len(numbers) > 1:
+            arrays["tile networks"] = np.array([numbers[b] for b in self.blueprints], np.uint8)
+        return {"networks": [[blueprint.model, blueprint.config] for blueprint in numbers]}, arrays
+
+    @classmethod
+    def from_contents(cls, frame: Frame, tiling: Tiling, container: Container) -> Self:
+        stored = container.header["networks"]
+        weights = torch.from_numpy(container.arrays["weights"].astype(np.float32))
+        if not 0 < len(stored) <= MAX_BLUEPRINTS or len(tiling) > weights.numel():
+            raise ValueError("its networks do not match its tiles")
+        table = [_checked_blueprint(model, config, frame) for model, config in stored]
+        chosen = container.arrays.get("tile networks", np.zeros(len(tiling), np.uint8))
+        blueprints = [table[i] for i in chosen.tolist()]
+        sizes = [blueprint.size for blueprint in blueprints]
+        if len(blueprints) != len(tiling) or weights.shape != (sum(sizes),):
+            raise ValueError("its weights do not match its tiles")
+        field = cls(frame, tiling, blueprints, weights.split(sizes))
+        # A wrong argument that no constructor looks at shows here, not in the middle of a render.
+        for tile in {blueprint: tile for tile, blueprint in enumerate(blueprints)}.values():
+            centre = field.tile_values()(tile, [np.zeros(1)] * len(tiling.shape))
+            if centre.size != len(frame.offset) or not np.isfinite(centre).all():
+                raise ValueError("a network does not give the signal's values")
+        return field
+
+
+def _checked_blueprint(model: str, config: dict[str, Any], frame: Frame) -> Blueprint:
+    """Bound what a constructor may loop over. What it would allocate is checked by `size`."""
+    if model not in MODELS:
+        raise ValueError(f"it needs the model {model!r}, which this release lacks")
+    for name, value in config.items():
+        values = value if isinstance(value, list) else [value]
+        most = MAX_DEPTH if name.endswith("layers") else MAX_NUMBER
+        counts = [v for v in values if type(v) is int]
+        if len(values) > MAX_DEPTH or not all(0 < count <= most for count in counts):
+            raise ValueError(f"a network's {name} is impossible")
+    return Blueprint(model, len(frame.description.shape), len(frame.offset), config)

@@ -1,0 +1,115 @@
+"""One network's outputs and gradients on samples of a grid.
+
+A batch goes through in chunks that stay in the cache. What its chunks have in common is computed
+once, and differentiated once: FKAN's Fourier layer on the grid's lines, or INCODE's modulation.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from undula.fields.modules import as_components
+from undula.fields.tiling import Tiling
+from undula.fitting.modules.runtime import LinearAsConvolution
+from undula.nn import FKAN, INCODE
+
+CPU_CHUNK, DEVICE_CHUNK = 1024, 1 << 16
+"""Points at once; on the CPU, for each thread."""
+MAX_LINES = 4096
+"""With more lines than a batch has points, tables of them would cost more than they save."""
+MAX_GUIDE, LEAST_GUIDE_SIDE = 1 << 19, 8
+"""The size in samples of what a harmoniser reads. A Kodak image is within it."""
+
+
+class GridNetwork:
+    """A network that is given the flat indices of samples in place of their coordinates."""
+
+    def __init__(self, network: nn.Module, shape: tuple[int, ...]) -> None:
+        self.network, self.shape = network, shape
+        self.device = next(network.parameters()).device
+        self.lines = [
+            torch.tensor(span.local(np.arange(span.stop)), dtype=torch.float32, device=self.device)
+            for span in Tiling.whole(shape)[0]
+        ]
+
+    def shared(self) -> list[Tensor]:
+        return []
+
+    def outputs(self, indices: list[Tensor], shared: list[Tensor]) -> Tensor:
+        return self.network(self.points(indices), *shared)
+
+    def penalty(self, shared: list[Tensor]) -> Tensor | None:
+        return None
+
+    def points(self, indices: list[Tensor]) -> Tensor:
+        return torch.stack([line[i] for line, i in zip(self.lines, indices, strict=True)], 1)
+
+    @torch.no_grad()
+    def predict(self, samples: np.ndarray) -> np.ndarray:
+        shared = self.shared()
+        with LinearAsConvolution():
+            parts = [self.outputs(indices, shared) for indices in self._chunks(samples)]
+        return as_components(torch.cat(parts)).cpu().numpy()
+
+    def backward(self, samples: np.ndarray, targets: np.ndarray) -> None:
+        """Add the gradient of the mean squared error, and of any penalty, to the weights'."""
+        shared = self.shared()
+        leaves = [tensor.detach().requires_grad_() for tensor in shared]
+        wanted = torch.from_numpy(targets).to(self.device).split(self._chunk_size)
+        for indices, values in zip(self._chunks(samples), wanted, strict=True):
+            with LinearAsConvolution():
+                outputs = as_components(self.outputs(indices, leaves))
+            outputs.backward((outputs.detach() - values) * (2 / targets.size))
+        if (penalty := self.penalty(leaves)) is not None:
+            penalty.backward()
+        torch.autograd.backward(shared, [leaf.grad for leaf in leaves])  # type: ignore[misc]
+
+    @property
+    def _chunk_size(self) -> int:
+        return CPU_CHUNK * torch.get_num_threads() if self.device.type == "cpu" else DEVICE_CHUNK
+
+    def _chunks(self, samples: np.ndarray) -> list[list[Tensor]]:
+        indices = torch.from_numpy(np.stack(np.unravel_index(samples, self.shape))).to(self.device)
+        return [list(chunk) for chunk in indices.split(self._chunk_size, 1)]
+
+
+class TabledFKAN(GridNetwork):
+    network: FKAN
+
+    def shared(self) -> list[Tensor]:
+        with LinearAsConvolution():
+            return [self.network.fourier.along(axis, line) for axis, line in enumerate(self.lines)]
+
+    def outputs(self, indices: list[Tensor], shared: list[Tensor]) -> Tensor:
+        first, *others = map(functional.embedding, indices, shared)
+        return self.network.decode(sum(others, first))
+
+
+class GuidedINCODE(GridNetwork):
+    network: INCODE
+
+    def __init__(self, network: INCODE, targets: np.ndarray, shift: np.ndarray) -> None:
+        super().__init__(network, targets.shape[:-1])
+        while math.prod(shape := targets.shape[:-1]) > MAX_GUIDE:
+            longest = int(np.argmax(shape))
+            targets = targets[(slice(None),) * longest + (slice(None, None, 2),)]
+        targets = targets.repeat(-(-LEAST_GUIDE_SIDE // shape[-1]), axis=-2)
+        self.guide = torch.tensor(targets + shift, dtype=torch.float32, device=self.device)
+
+    def shared(self) -> list[Tensor]:
+        return [self.network.harmonise(self.guide)]
+
+    def penalty(self, shared: list[Tensor]) -> Tensor:
+        return self.network.penalty(*shared)
+
+
+def on_grid(network: nn.Module, targets: np.ndarray, shift: np.ndarray) -> GridNetwork:
+    """The fastest way to train this network towards `targets + shift`."""
+    shape = targets.shape[:-1]
+    if isinstance(network, INCODE):
+        return GuidedINCODE(network, targets, shift)
+    tabled = isinstance(network, FKAN) and sum(shape) <= MAX_LINES
+    return (TabledFKAN if tabled else GridNetwork)(network, shape)

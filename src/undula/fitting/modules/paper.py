@@ -1,0 +1,149 @@
+"""The paper preset: one network for the whole signal, Adam, and epochs of shuffled samples.
+
+After each epoch the weights are scored on a fixed *probe* of samples, and the best are kept.
+Scoring them on every sample would add a third to the epoch.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from undula.evaluation.metrics import decibels
+from undula.fields.field import Frame
+from undula.fields.modules import ModuleField
+from undula.fields.tiling import Tiling
+from undula.fitting.driver import Progress, Status, choose_device, choose_threads
+from undula.fitting.modules.gradients import on_grid
+from undula.fitting.modules.published import published_blueprint, published_schedule
+from undula.fitting.modules.runtime import seeded, training
+from undula.fitting.options import FitOptions
+from undula.fitting.problem import Problem
+from undula.signals import to_values
+
+PROBE = 1 << 15
+CHECK_EVERY = 128
+"""Steps, where an epoch has more."""
+NEAR = 1.1
+"""Within this factor of the goal's error on the probe, every sample is scored."""
+
+
+class PaperFit:
+    def __init__(self, problem: Problem, options: FitOptions, occupancy: bool = False) -> None:
+        self.problem, self.options, self.occupancy = problem, options, occupancy
+        self.threads, device = choose_threads(options), choose_device(options.device)
+        self.blueprint = published_blueprint(problem, options, occupancy)
+        self.schedule = published_schedule(options.model, problem.count, occupancy)
+        self.frame, self.shift = _from_zero(problem)
+        trained = self.blueprint.config | (
+            {"harmoniser": True} if "harmoniser" in self.blueprint.config else {}
+        )
+        with seeded(options.seed):
+            self.network = replace(self.blueprint, config=trained).build().to(device)
+        self.grid = on_grid(self.network, problem.targets, self.shift)
+        self.optimiser = torch.optim.Adam(self.network.parameters(), fused=True)
+
+        self.rng = np.random.default_rng(options.seed)
+        total = problem.samples[..., 0].size
+        self.order = np.arange(total, dtype=np.min_scalar_type(total))
+        if problem.measured is not None:
+            self.order = self.order[problem.measured.ravel()]
+        # A shape's errors lie in the few voxels at its surface, so it takes more to find them.
+        probed = min(max(PROBE, 4 * self.schedule.batch), problem.count)
+        self.probe = self.rng.choice(self.order, probed, replace=False)
+        self.visits, self.best = 0, (math.inf, self._weights())
+        self.start = time.perf_counter()
+
+    @property
+    def epochs(self) -> float:
+        return self.visits / self.problem.count
+
+    def field(self) -> ModuleField:
+        return self._field(self.best[1])
+
+    def run(self, progress: Progress) -> None:
+        targets, checked = self.problem.targets, 0
+        with training(self.threads):
+            try:
+                for step, samples in enumerate(self._batches(), 1):
+                    self.optimiser.param_groups[0]["lr"] = self.schedule.rate(int(self.epochs))
+                    self.optimiser.zero_grad()
+                    wanted = targets[np.unravel_index(samples, targets.shape[:-1])] + self.shift
+                    self.grid.backward(samples, wanted)
+                    self.optimiser.step()
+                    self.visits += len(samples)
+                    last = self._done() >= 1
+                    if last or self.epochs.is_integer() or step - checked >= CHECK_EVERY:
+                        status, checked = self._check(), step
+                        progress(status)
+                        if status.done >= 1:
+                            return
+            except KeyboardInterrupt:
+                self._check()
+                raise
+
+    def _batches(self) -> Iterator[np.ndarray]:
+        while True:
+            self.rng.shuffle(self.order)
+            for start in range(0, len(self.order), self.schedule.batch):
+                yield self.order[start : start + self.schedule.batch]
+
+    def _done(self) -> float:
+        by_time = (time.perf_counter() - self.start) / (self.options.time or math.inf)
+        return min(max(self.epochs / (self.options.epochs or self.schedule.epochs), by_time), 1)
+
+    def _check(self) -> Status:
+        """Score the weights as they are. It is `done` at the goal, and if training diverged."""
+        outputs, weights = self.grid.predict(self.probe), self._weights()
+        if not (np.isfinite(outputs).all() and weights.isfinite().all()):
+            return Status(1, time.perf_counter() - self.start, self.epochs)
+        description = self.frame.description
+        found = description.cast(self.frame.offset + self.frame.scale * outputs)
+        truth = self.problem.samples[np.unravel_index(self.probe, description.shape)]
+        squares = np.square((to_values(found) - to_values(truth)) / self.problem.peak)
+        error, iou = (
+            float(squares.sum()) / truth.size,
+            _iou(found, truth) if self.occupancy else None,
+        )
+        reached = self._reached(weights, error, iou)
+        if reached or error <= self.best[0]:
+            self.best = (-math.inf if reached else error), weights
+        done, seconds = 1 if reached else self._done(), time.perf_counter() - self.start
+        return Status(done, seconds, self.epochs, decibels(1, error) if iou is None else None, iou)
+
+    def _reached(self, weights: torch.Tensor, error: float, iou: float | None) -> bool:
+        problem, goal, wanted = self.problem, self.problem.goal, self.options.iou
+        if iou is not None and wanted and 1 - iou <= NEAR * (1 - wanted):
+            return (
+                _iou(problem.render(self._field(weights), self.threads), problem.samples) >= wanted
+            )
+        if goal and error <= NEAR * goal.overall:
+            rendered = problem.render(self._field(weights), self.threads)
+            return goal.excess(problem.errors(rendered)) <= 1
+        return False
+
+    def _weights(self) -> torch.Tensor:
+        return self.blueprint.flatten(self.network.state_dict())
+
+    def _field(self, weights: torch.Tensor) -> ModuleField:
+        tiling = Tiling.whole(self.frame.description.shape)
+        return ModuleField(self.frame, tiling, [self.blueprint], [weights])
+
+
+def _from_zero(problem: Problem) -> tuple[Frame, np.ndarray]:
+    """The paper's values lie in [0, 1]. Returns their frame, and what to add to the targets."""
+    frame, targets = problem.frame, problem.targets
+    if problem.samples.dtype == np.uint8 or problem.samples.dtype.kind == "c":
+        shift = frame.offset / problem.peak
+    else:
+        shift = -targets.min(tuple(range(targets.ndim - 1)))
+    shift = shift.astype(np.float32)
+    return replace(frame, offset=frame.offset - frame.scale * shift), shift
+
+
+def _iou(found: np.ndarray, truth: np.ndarray) -> float:
+    union = np.count_nonzero(np.logical_or(found, truth))
+    return np.count_nonzero(np.logical_and(found, truth)) / union if union else 1.0

@@ -1,0 +1,70 @@
+"""The paper preset's networks and training settings. docs/paper.md says where each comes from."""
+
+import inspect
+from typing import Any, NamedTuple
+
+from undula.errors import UndulaError
+from undula.fields.modules import Blueprint
+from undula.fitting.modules.variants import variant_config
+from undula.fitting.options import FitOptions
+from undula.fitting.problem import Problem
+from undula.nn.registry import model_class
+
+RATES = {"wire": 5e-3, "incode": 9e-4, "ffn": 1e-3}
+USUAL_RATE = 1e-4
+SHAPE_CONFIGS = {"wire": {"frequency": 10.0, "scale": 40.0}}
+SIZES = ("harmonics", "latent", "hidden", "width")
+"""The arguments that shrink, all in proportion, to meet a budget of parameters."""
+
+
+class Schedule(NamedTuple):
+    epochs: int
+    batch: int
+    first_rate: float
+
+    def rate(self, epoch: int) -> float:
+        """It falls tenfold over the published epochs, however many are run, and then stays."""
+        return self.first_rate * 0.1 ** min(epoch / self.epochs, 1)
+
+
+def published_schedule(model: str, samples: int, occupancy: bool) -> Schedule:
+    rate = RATES.get(model, USUAL_RATE)
+    if occupancy:
+        # WIRE takes 200,000 of 512^3 voxels a step. A smaller grid keeps as many steps an epoch.
+        return Schedule(200, max(200_000 * samples // 512**3, 4096), rate)
+    return Schedule(500, 4096, rate * min(4096 / samples, 1) if model == "wire" else rate)
+
+
+def published_blueprint(problem: Problem, options: FitOptions, occupancy: bool) -> Blueprint:
+    """The network to store: the published one, or the largest like it within `options.params`."""
+    model, description = options.model, problem.frame.description
+    config: dict[str, Any] = variant_config(options) | (
+        SHAPE_CONFIGS.get(model, {}) if occupancy else {}
+    )
+    arguments = inspect.signature(model_class(model)).parameters
+    if "complex_output" in arguments and description.components > description.channels:
+        config["complex_output"] = True
+    if "harmoniser" in arguments:
+        config["harmoniser"] = False
+    published = {name: arguments[name].default for name in SIZES if name in arguments}
+
+    def scaled(factor: float) -> Blueprint:
+        sizes = {name: _times(size, factor) for name, size in published.items()}
+        return Blueprint(model, len(description.shape), description.components, config | sizes)
+
+    if options.params is None or scaled(1).size + problem.frame.size <= options.params:
+        return scaled(1)
+    if (least := scaled(0).size + problem.frame.size) > options.params:
+        raise UndulaError(f"params is {options.params}; {model} needs at least {least} here.")
+    fits, too_large = 0.0, 1.0
+    for _ in range(12):
+        middle = (fits + too_large) / 2
+        within = scaled(middle).size + problem.frame.size <= options.params
+        fits, too_large = (middle, too_large) if within else (fits, middle)
+    return scaled(fits)
+
+
+def _times(size: Any, factor: float) -> Any:
+    return (
+        max(round(size * factor), 2) if isinstance(size, int) else [_times(s, factor) for s in size]
+    )
