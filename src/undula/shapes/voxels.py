@@ -1,0 +1,102 @@
+"""An occupancy grid whose memory follows the surface: only bricks that it crosses hold cells."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+BRICK = 16
+EMPTY, FULL = 0, 1
+
+
+@dataclass(frozen=True)
+class Voxels:
+    shape: tuple[int, ...]
+    index: np.ndarray
+    """For each brick of the grid, its row in `bricks`."""
+    bricks: np.ndarray
+    """bool (n, 16, 16, 16), starting with EMPTY and FULL. Cells beyond `shape` are false."""
+
+    @classmethod
+    def from_blocks(
+        cls, shape: tuple[int, ...], blocks: Iterable[tuple[Sequence[int], np.ndarray]]
+    ) -> Self:
+        """From dense blocks, each with its first cell, which is a brick's. The rest is empty."""
+        index = np.zeros([-(-size // BRICK) for size in shape], np.int32)
+        kept, count = [np.stack([np.full((BRICK,) * 3, state, bool) for state in (0, 1)])], 2
+        for corner, block in blocks:
+            if any(size % BRICK for size in block.shape):
+                block = np.pad(block, [(0, -size % BRICK) for size in block.shape])
+            a, b, c = (size // BRICK for size in block.shape)
+            bricks = block.reshape(a, BRICK, b, BRICK, c, BRICK).transpose(0, 2, 4, 1, 3, 5).copy()
+            rows = bricks.all((3, 4, 5)).astype(np.int32)
+            mixed = bricks.any((3, 4, 5)) & (rows != FULL)
+            kept.append(bricks[mixed])
+            rows[mixed] = count + np.arange(len(kept[-1]))
+            count += len(kept[-1])
+            i, j, k = (start // BRICK for start in corner)
+            index[i : i + a, j : j + b, k : k + c] = rows
+        return cls(shape, index, np.concatenate(kept))
+
+    @classmethod
+    def from_dense(cls, grid: np.ndarray) -> Self:
+        slabs = (((i, 0, 0), grid[i : i + BRICK]) for i in range(0, len(grid), BRICK))
+        return cls.from_blocks(grid.shape, slabs)
+
+    def dense(self) -> np.ndarray:
+        grid = np.empty(self.shape, bool)
+        for i in range(0, len(grid), BRICK):
+            grid[i : i + BRICK] = self.window(
+                (i, 0, 0), (min(i + BRICK, len(grid)), *self.shape[1:])
+            )
+        return grid
+
+    def _rows(self, low: Iterable[int], high: Iterable[int]) -> np.ndarray:
+        """The rows of the bricks that cover the cells `low` to `high` - 1, in the grid or not."""
+        lines = [np.arange(a // BRICK, -(-b // BRICK)) for a, b in zip(low, high, strict=True)]
+        safe = [line.clip(0, size - 1) for line, size in zip(lines, self.index.shape, strict=True)]
+        x, y, z = map(np.equal, lines, safe)
+        return self.index[np.ix_(*safe)] * (x[:, None, None] & y[:, None] & z)
+
+    def window(self, low: Sequence[int], high: Sequence[int]) -> np.ndarray:
+        """The cells `low` to `high` - 1 as a dense array. Those beyond the grid are false."""
+        rows = self._rows(low, high)
+        cells = self.bricks[rows].transpose(0, 3, 1, 4, 2, 5).reshape(np.multiply(rows.shape, BRICK))
+        cut = (slice(a % BRICK, a % BRICK + b - a) for a, b in zip(low, high, strict=True))
+        return cells[tuple(cut)]
+
+    def state(self, low: Sequence[int], high: Sequence[int]) -> bool | None:
+        """What all the cells of a window hold, or None if they differ."""
+        rows = self._rows(low, high)
+        if rows.min() == rows.max() <= FULL:
+            return bool(rows.max())
+        cells = self.window(low, high)
+        return None if cells.any() != cells.all() else bool(cells.any())
+
+    def at(self, cells: np.ndarray) -> np.ndarray:
+        """The occupancy of whole-numbered cells (n, 3). Those beyond the grid are false."""
+        safe = cells.clip(0, np.subtract(self.shape, 1))
+        bricks, within = np.divmod(safe.T, BRICK)
+        return self.bricks[self.index[tuple(bricks)], *within] & (safe == cells).all(1)
+
+    def windows(self, side: int, margin: int) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+        """Cubes of cells that the surface comes near: their first cell, and a window around them."""
+        for corner in itertools.product(*(range(0, size, side) for size in self.shape)):
+            low = [start - margin for start in corner]
+            high = [min(a + side, n) + margin for a, n in zip(corner, self.shape, strict=True)]
+            if self.state(low, high) is None:
+                yield np.array(corner), self.window(low, high)
+
+    def count(self) -> int:
+        return int(np.count_nonzero(self.bricks, axis=(1, 2, 3))[self.index].sum())
+
+    def iou(self, other: "Voxels") -> float:
+        """Intersection over union, with another occupancy of the same grid."""
+        pairs = self.index.astype(np.int64) * len(other.bricks) + other.index
+        pairs, repeats = np.unique(pairs, return_counts=True)
+        mine, theirs = np.divmod(pairs, len(other.bricks))
+        shared = np.count_nonzero(self.bricks[mine] & other.bricks[theirs], axis=(1, 2, 3))
+        intersection = int(shared @ repeats)
+        return intersection / max(self.count() + other.count() - intersection, 1)
