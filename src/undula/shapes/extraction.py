@@ -42,8 +42,25 @@ class Surface(NamedTuple):
         whole += np.where(part > 0, part.clip(gap, 1 - gap), 0)
         return Mesh(whole * self.grid.step + self.grid.origin, self.faces)
 
+    def settled(self, inside: Callable[[np.ndarray], np.ndarray], halvings: int) -> "Surface":
+        """With each vertex moved along its edge to where `inside`, of points in units, changes.
 
-def extract(distances: Distances, voxels: Voxels, grid: Grid, placed: Grid, threads: int) -> Surface:
+        Interpolation misses that place on a coarse grid, as distances are true only near zero.
+        """
+        starts, edges = np.floor(self.nodes), np.ceil(self.nodes) - np.floor(self.nodes)
+
+        def side(along: np.ndarray | float) -> np.ndarray:
+            return inside((starts + along * edges) * self.grid.step + self.grid.origin)
+
+        first, along = side(0), np.full((len(starts), 1), 0.5)
+        for halving in range(2, halvings + 2):
+            along += np.where(side(along) == first, 1, -1) / 2**halving
+        return self._replace(nodes=np.where(first != side(1), starts + along * edges, self.nodes))
+
+
+def extract(
+    distances: Distances, voxels: Voxels, grid: Grid, placed: Grid, threads: int
+) -> Surface:
     """The surface on `grid`, which is in the coordinates of the field's own cells.
 
     `voxels` is the occupancy of those cells, and `placed` says where they are.
@@ -116,10 +133,9 @@ class _Marcher:
         values = self.distances(self._lines(block)) / np.float32(max(self.grid.step))
         for axis, nodes in enumerate(self._nodes(block)):
             layers = np.moveaxis(values, axis, 0)
-            for ring in np.flatnonzero((nodes < 0) | (nodes == self.grid.shape[axis])):
-                layers[ring] = np.minimum(layers[ring], -0.5)
-            for last in np.flatnonzero((nodes == 0) | (nodes == self.grid.shape[axis] - 1)):
-                layers[last] = np.minimum(layers[last], 0.5)
+            for ring, next_in, node in ((0, 1, -1), (-1, -2, self.grid.shape[axis])):
+                if nodes[ring] == node:  # A region cuts through the shape: close it halfway.
+                    layers[ring] = np.where(layers[ring] > 0, -abs(layers[next_in]), layers[ring])
         return np.where(values > 0, values.clip(1e-3, 4), values.clip(-4, -1e-3))
 
     def march(self, block: Block, values: np.ndarray) -> list[Block]:
@@ -133,7 +149,8 @@ class _Marcher:
             values[cut] = self._borders.setdefault(key, values[cut].copy())
         if values.min() > 0 or values.max() < 0:
             return []
-        nodes, faces, *_ = marching_cubes(values, 0, gradient_direction="ascent", method=METHOD)
+        # Lewiner's variant can put four triangles on one edge; the classic table never does.
+        nodes, faces, *_ = marching_cubes(values, 0, gradient_direction="ascent", method="lorensen")
         self.nodes.append(nodes + (np.array(block, np.float64) * BLOCK - 1))
         self.faces.append(faces + self._count)
         self._count += len(nodes)
@@ -150,6 +167,3 @@ class _Marcher:
             edges = edges * (2 * size + 4) + (np.floor(line) + np.ceil(line) + 2).astype(np.int64)
         _, firsts, numbers = np.unique(edges, return_index=True, return_inverse=True)
         return nodes[firsts], numbers.astype(np.int32)[np.concatenate(self.faces)]
-
-
-METHOD = "lorensen"

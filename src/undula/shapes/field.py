@@ -1,6 +1,7 @@
 """A fitted shape: a field of signed distances, read as occupancy."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -29,6 +30,8 @@ from undula.storage.container import Container
 
 SOFTNESS = 0.5
 """Occupancy is the logistic function of the distance over this many cells."""
+COARSE = 2.5
+"""In cells. On longer edges than this, interpolation does not find the surface."""
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 
 
@@ -80,7 +83,10 @@ class ShapeField(Field):
     def voxels(self, grid: Grid | None = None, threads: int | None = None) -> Voxels:
         """Which cells of a grid, in index coordinates, have their centres inside."""
         grid = grid or Grid.of(self.description.shape)
-        sampler, lines = Sampler(self.frame, self.inner), [grid.positions(axis) for axis in range(3)]
+        sampler, lines = (
+            Sampler(self.frame, self.inner),
+            [grid.positions(axis) for axis in range(3)],
+        )
 
         def inside(corner: tuple[int, ...]) -> np.ndarray | None:
             block = [line[at : at + BLOCK] for line, at in zip(lines, corner, strict=True)]
@@ -112,7 +118,13 @@ class ShapeField(Field):
         return self._surface(grid).mesh()
 
     def _surface(self, grid: Grid) -> Surface:
-        return extract(Sampler(self.frame, self.inner).distances, self.voxels(), grid, self.grid, torch.get_num_threads())
+        distances, threads = Sampler(self.frame, self.inner).distances, torch.get_num_threads()
+        surface = extract(distances, self.voxels(), grid, self.grid, threads)
+        if max(grid.step) <= COARSE:
+            return surface
+        with torch.no_grad():
+            halvings = 4 + math.ceil(math.log2(max(grid.step)))
+            return surface.settled(lambda points: self(points).numpy(force=True) > 0.5, halvings)
 
     def export(self, path: Path, view: View) -> dict[str, Any]:
         """Write a mesh, a shaded picture or the occupancy grid, as the extension says."""

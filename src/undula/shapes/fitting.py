@@ -1,4 +1,8 @@
-"""Fitting a shape's tiles: rounds that grow them where they misplace the most volume."""
+"""Fitting a shape's tiles: rounds that grow them where they misplace the most volume.
+
+A tile's error falls about in proportion to its size. The sum of errors is then least where each
+size is in proportion to the root of error times size, which every round aims for.
+"""
 
 import math
 import threading
@@ -18,14 +22,33 @@ from undula.fitting.lessons import BATCH
 from undula.fitting.options import FitOptions
 from undula.fitting.tiles import Attempt
 from undula.shapes.field import ShapeField
-from undula.shapes.lessons import ShapeSource, find_patches, P
+from undula.shapes.lessons import ShapeSource, find_patches
 from undula.shapes.shell import Shell
 from undula.shapes.voxels import Voxels
 
-P.update(side=32, overlap=1.0, depth=2, harm=1.0, beta=1.0, steps=1000, plan=[(0.3,0.08),(0.65,0.17),(1,0.4),(1,0.5),(1,0.6),(1,1)])
-LEAST_PER_TILE = 150
-DEFAULT_PARAMETERS = 500_000
-MAX_ROUNDS = 12
+SIDES, TILES_ALONG = (24, 48), 12
+OVERLAP = 1.5
+LEAST_SIZE, SKETCH_SIZE, USEFUL_SIZE = 100, 300, 700
+"""Parameters of a tile with surface. A budget with less than the last for each gets fewer tiles."""
+GOAL_STEPS, BUDGET_STEPS = 1500, 10_000
+"""For a tile of 1,000 parameters: in one round towards a goal, and in all under `params` alone."""
+PLAN = ((0.3, 0.08), (0.65, 0.17), (1, 0.4), (1, 0.5), (1, 0.6), (1, 1))
+"""Each round's part of the parameters, and its share of the training that is left."""
+SHORT_PLAN = ((0.5, 0.4), (1, 1))
+SHORT_SECONDS, SHORT_STEPS = 0.06, 800
+"""For each tile. With less, preparing the rounds and warming up would take most of it."""
+MAX_ROUNDS, MAX_CLEANINGS = 12, 3
+
+
+def choose_tiling(shape: tuple[int, ...], shell: Shell, budget: float) -> Tiling:
+    side = float(np.clip(max(shape) / TILES_ALONG, *SIDES))
+    while True:
+        counts = tuple(max(1, round(size / side)) for size in shape)
+        tiling = Tiling(shape, counts, tuple(min(OVERLAP, size / 2) for size in shape))
+        needed = 2 * len(tiling) + USEFUL_SIZE * len(find_patches(tiling, shell.cells[::7]))
+        if needed <= budget or len(tiling) == 1:
+            return tiling
+        side *= 1.1
 
 
 class ShapeFit:
@@ -37,24 +60,20 @@ class ShapeFit:
         self.crew = Crew(choose_device(options.device), self.threads)
         self.start = time.perf_counter()
         self.steps, self.rounds = 0, 0
-        budget = options.params or (math.inf if goal else DEFAULT_PARAMETERS)
-        side = P["side"]
-        while True:
-            counts = tuple(max(1, round(size / side)) for size in voxels.shape)
-            tiling = Tiling(voxels.shape, counts, tuple(min(P["overlap"], n / 2) for n in voxels.shape))
-            self.source = ShapeSource(voxels, shell, tiling)
-            self.budget = budget - frame.size - 2 * len(tiling) + len(self.source.patches)
-            if self.budget >= LEAST_PER_TILE * len(self.source.patches):
-                break
-            if len(tiling) == 1:
-                raise UndulaError(f"params is {budget}; a shape needs at least {frame.size + 1 + LEAST_PER_TILE}.")
-            side *= 1.25
-        self.ladder = build_ladder([side] * 3, 1, P["depth"])
-        from dataclasses import replace
-        self.ladder = self.ladder[:1] + [replace(n, harmonics=(max(1, round(P["harm"] * 0.22 * n.widths[0] + P.get("h0", 0))),) * 3) for n in self.ladder[1:]]
+        budget = options.params or 20_000 + len(shell.cells) * (2 if goal else 0.5)
+        tiling = choose_tiling(voxels.shape, shell, budget - frame.size)
+        self.source = ShapeSource(voxels, shell, tiling)
+        self.active = np.array(list(self.source.records))
+        """The tiles with surface. Each of the others is a constant."""
+        # One sine layer follows a surface better than several do with as many parameters.
+        self.ladder = build_ladder(np.divide(tiling.shape, tiling.counts).tolist(), 1, depth=1)
         self.sizes = np.array([network.size for network in self.ladder])
+        self.least = min(int(self.sizes.searchsorted(LEAST_SIZE)), len(self.sizes) - 1)
+        fixed = frame.size + 2 * len(tiling) - len(self.active)
+        if budget < (needed := fixed + self.sizes[self.least] * len(self.active)):
+            raise UndulaError(f"params is {budget}; this shape needs at least {needed}.")
+        self.budget = budget - fixed
         self.tiles = [self.source.constant(index, self.ladder[0]) for index in range(len(tiling))]
-        self.active = list(self.source.patches)
 
     @property
     def epochs(self) -> float:
@@ -66,28 +85,84 @@ class ShapeFit:
         return ShapeField(self.frame, inner)
 
     def run(self, progress: Progress) -> None:
-        self._progress = progress
-        areas = np.array([len(self.source.patches[index]) for index in self.active], float)
-        budget = min(self.budget, 300_000)
-        budget = self.budget if self.budget < 1e9 else budget
-        left = (self.options.epochs or 4) * math.prod(self.source.tiling.shape) / BATCH
-        for part, share in P["plan"]:
-            current = np.array([self.tiles[index].network.size for index in self.active])
-            errors = np.array([self.tiles[index].error for index in self.active])
-            need = (errors * current ** P["beta"]) ** (1 / (1 + P["beta"])) if self.rounds else areas**0.6
-            low, high = 0.0, 1e6
-            def rungs(f): return np.maximum(self.sizes.searchsorted(np.maximum(f * need, P.get("least", 60))).clip(1, len(self.sizes) - 1), self.sizes.searchsorted(current))
-            for _ in range(50):
-                mid = (low + high) / 2
-                low, high = (mid, high) if self.sizes[rungs(mid)].sum() <= part * budget else (low, mid)
-            r = rungs(low)
-            steps = self.sizes[r] ** P.get("sp", 0.5)
-            steps *= share * left / steps.sum()
-            left -= steps.sum()
-            self._train([Task(i, self.ladder[k], s) for i, k, s in zip(self.active, r, steps)])
-            progress(Status(1 - left, time.perf_counter() - self.start, self.epochs, iou=1 - sum(t.error for t in self.tiles) / self.volume))
+        self._progress, self._shown = progress, 0.0
+        self._wrong = {index: record.wrong for index, record in self.source.records.items()}
+        self._all_wrong = sum(self._wrong.values())
+        deadline = threading.Timer(self._seconds_left() or 0, self.crew.halt)
+        if self.options.time:
+            deadline.start()
+        try:
+            if self.goal:
+                self._reach(self.goal)
+            else:
+                self._spend()
+        finally:
+            deadline.cancel()
 
-    def _train(self, tasks: list[Task]) -> None:
+    def _spend(self) -> None:
+        """The best that the budget allows."""
+        options, left = self.options, 1.0
+        seconds = (options.time or math.inf) * self.threads / len(self.active)
+        short = seconds < SHORT_SECONDS or self._steps_left() / len(self.active) < SHORT_STEPS
+        for part, share in SHORT_PLAN if short else PLAN:
+            tasks = self._tasks(self._grown(part * self.budget), BUDGET_STEPS * share * left)
+            self._train(tasks, share, shown=share, stretch=True)
+            left *= 1 - share
+
+    def _reach(self, goal: float) -> None:
+        sketch = self._grown(min(SKETCH_SIZE * len(self.active), self.budget / 2))
+        self._train(self._tasks(sketch, GOAL_STEPS), 0.4, shown=0.15)
+        bounded, cleanings, stalls = not (self.options.time or self.options.epochs), 0, 0
+        while not self.crew.halted and self._steps_left() >= len(self.active):
+            if bounded and self.rounds == MAX_ROUNDS:
+                return
+            current, errors = self._rungs(), self._errors()
+            allowed, iou = 1 - goal + 1e-9, self._estimate()
+            if 1 - iou < 2 * allowed:  # Blending does better than each tile alone.
+                iou = self.source.voxels.iou(self.field().voxels(threads=self.threads))
+            if iou >= goal:
+                # A speck costs the goal next to nothing, but it would be seen.
+                chosen = np.array([record.strays > 0 for record in self.source.records.values()])
+                if not chosen.any() or (cleanings := cleanings + 1) > MAX_CLEANINGS:
+                    return
+                rungs = self._grown(min(1.1 * self.sizes[current].sum(), self.budget))
+            else:
+                growth = np.clip(((1 - iou) / allowed) ** 0.4, 1.2, 2.5)
+                rungs = self._grown(min(growth * self.sizes[current].sum(), self.budget))
+                chosen = (rungs > current) | (errors >= errors.mean() / 2)
+                stalls += (rungs == current).all()
+            tasks = self._tasks(rungs, GOAL_STEPS * (1 if bounded else 2 ** min(stalls, 8)))
+            self._train([t for t, c in zip(tasks, chosen, strict=True) if c], 0.7, shown=0.5)
+
+    def _grown(self, total: float) -> np.ndarray:
+        """The active tiles' rungs for about `total` parameters in all. No tile ever shrinks."""
+        current = self._rungs()
+        needs = np.sqrt((self._errors() + 1e-3) * self.sizes[current])
+        if not current.all():
+            needs = np.array([len(r.members) for r in self.source.records.values()]) ** 0.6
+
+        def rungs(factor: float) -> np.ndarray:
+            wanted = self.sizes.searchsorted(factor * needs).clip(self.least, len(self.sizes) - 1)
+            return np.maximum(wanted, current)
+
+        low, high = 1e-6, 1e6
+        for _ in range(40):
+            middle = math.sqrt(low * high)
+            low, high = (
+                (middle, high) if self.sizes[rungs(middle)].sum() <= total else (low, middle)
+            )
+        return rungs(low)
+
+    def _tasks(self, rungs: np.ndarray, steps: float) -> list[Task]:
+        """Larger networks have more surface to see, and get more steps."""
+        networks = zip(self.active.tolist(), (self.ladder[rung] for rung in rungs), strict=True)
+        return [Task(index, n, steps * math.sqrt(n.size / 1000)) for index, n in networks]
+
+    def _train(self, tasks: list[Task], share: float, shown: float, stretch: bool = False) -> None:
+        """One round, within `share` of the time and the epochs left; with `stretch`, filling it.
+
+        It fills `shown` of the progress bar's remainder.
+        """
         self.rounds += 1
 
         def attempt(task: Task) -> Attempt:
@@ -95,7 +170,36 @@ class ShapeFit:
             tile = self.tiles[task.tile]
             return self.source.attempt(task.tile, tile, task.network, int(task.steps), rng)
 
-        with closing(self.crew.run(tasks, attempt)) as outcomes:
-            for task, tile, steps in outcomes:
-                self.tiles[task.tile] = tile
+        if self.options.epochs:
+            pace = share * self._steps_left() / sum(task.steps for task in tasks)
+            pace, stretch = pace if stretch else min(pace, 1), False
+            tasks = [task._replace(steps=max(task.steps * pace, 1)) for task in tasks]
+        seconds, bar = self._seconds_left(), shown * (1 - self._shown) / sum(t.cost for t in tasks)
+        with closing(self.crew.run(tasks, attempt, seconds and share * seconds, stretch)) as done:
+            for task, tile, steps in done:
+                wrong = self.source.records[task.tile].wrong
+                self._all_wrong += wrong - self._wrong[task.tile]
+                self.tiles[task.tile], self._wrong[task.tile] = tile, wrong
                 self.steps += steps
+                self._shown += bar * task.cost
+                elapsed = time.perf_counter() - self.start
+                self._progress(Status(self._shown, elapsed, self.epochs, iou=self._estimate()))
+        self._all_wrong = math.fsum(self._wrong.values())  # The threads' order must leave no trace.
+
+    def _estimate(self) -> float:
+        """The IoU, if half of the wrong cells are missing and half are extra."""
+        return float(np.clip(2 * self.volume / (self.volume + self._all_wrong / 2) - 1, 0, 1))
+
+    def _errors(self) -> np.ndarray:
+        return np.array([self.tiles[index].error for index in self.active])
+
+    def _rungs(self) -> np.ndarray:
+        return self.sizes.searchsorted([self.tiles[index].network.size for index in self.active])
+
+    def _seconds_left(self) -> float | None:
+        limit = self.options.time
+        return limit and max(limit - (time.perf_counter() - self.start), 0)
+
+    def _steps_left(self) -> float:
+        cells = math.prod(self.source.tiling.shape)
+        return (self.options.epochs or math.inf) * cells / BATCH - self.steps

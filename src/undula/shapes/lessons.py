@@ -2,52 +2,42 @@
 
 Only the zero of the distance decides the shape. So most of a lesson lies on the surface and in the
 cells next to it, and farther out an error matters only in proportion to the distance. The kernel
-knows squared errors alone: cells that a tile got wrong come back more often in its next lesson.
+knows squared errors alone: cells that a tile got wrong weigh more in its next lesson.
 """
 
-import os
+from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from undula.fields.tiled import on_lattice
 from undula.fields.tiling import Span, Tiling
-from undula.fitting.ladder import grow
 from undula.fitting.lessons import scattered_lesson
 from undula.fitting.tiles import Attempt, Tile, prepare
 from undula.kernels import fused
-from undula.kernels.network import ARC, Network, Points
-from undula.shapes.shell import Shell
+from undula.kernels.network import ARC, Lesson, Network, Points
+from undula.shapes.shell import CELLS_PER_AREA, Shell
 from undula.shapes.voxels import Voxels
 
-P = dict(
-    gap=0.03, near=0.1, floor=0.02, far=0.1, boost=3, push=0.03, close=1.0, feet=1.0, cellw=1.0, farn=0.25, cw=1.0, init=0.3, tilt=1, lr=1, flr=1, late=1, bias=0
-)
 DEEP = 4.0
-"""The distance that a tile with no surface holds."""
-CELLS_PER_AREA = 1.7
-"""Cells of the shell for each unit of surface, averaged over its directions."""
+"""The distance that a tile with no surface holds. Beyond it, a lesson's distances flatten."""
+CLEARANCE = 0.01
+"""The least distance that a cell is taught. It grows by half with each lapse."""
+NEAR, NEAR_IN_A_GRID = 0.1, 0.3
+"""The distance at which a cell's weight halves. A grid's distances are only estimates."""
+FOOT_WEIGHT, LAPSE_WEIGHT, LEAST_WEIGHT = 0.3, 2.0, 0.02
+FAR_WEIGHT, FIRST_FAR_WEIGHT = 0.05, 1.0
+"""Of a relative error away from the surface. A first lesson must get the signs right everywhere."""
 STRAY_COST = 10
 """Of a wrong cell away from the surface, which shows as a speck or a bubble."""
-
-
-class Patch(NamedTuple):
-    """A tile's part of the shell, and the points that it gets wrong without being near it."""
-
-    members: np.ndarray
-    area: float
-
-
-def reach_of(spans: tuple[Span, ...], margin: int = 0) -> tuple[list[int], list[int]]:
-    """The first cell that a tile reaches, and the first beyond."""
-    return [s.samples.start - margin for s in spans], [s.samples.stop + margin for s in spans]
+RATE = 0.5
+"""A factor on the learning rate of images."""
 
 
 def find_patches(tiling: Tiling, cells: np.ndarray) -> dict[int, np.ndarray]:
-    """For each tile that reaches cells of the shell, their numbers."""
-    tiles, members = np.zeros(len(cells), np.int32), np.arange(len(cells), dtype=np.int32)
+    """For each tile that reaches some of these cells, their numbers."""
+    tiles, members = np.zeros(len(cells), np.int64), np.arange(len(cells), dtype=np.int32)
     for axis, (spans, stride) in enumerate(zip(tiling.spans, tiling.strides, strict=True)):
         line, at = np.arange(tiling.shape[axis]), cells[members, axis]
         first = np.searchsorted([span.high for span in spans], line, "right")[at]
@@ -60,96 +50,139 @@ def find_patches(tiling: Tiling, cells: np.ndarray) -> dict[int, np.ndarray]:
     return dict(zip(numbers.tolist(), np.split(members[order], starts[1:]), strict=True))
 
 
+@dataclass
+class Record:
+    """How a tile with surface has done so far."""
+
+    members: np.ndarray
+    """Its cells of the shell."""
+    wrong: float
+    """Its share in the cells that it now gets wrong."""
+    lapses: np.ndarray
+    """For each member, the number of lessons that left it wrong or nearly so."""
+    doubts: np.ndarray
+    """Cells (n, 3) off the shell that some lesson left wrong or nearly so."""
+    strays: int = 0
+    """Cells off the shell that it now gets wrong."""
+
+
+class _Patch:
+    """The cells that one tile reaches, counted from the first of them."""
+
+    def __init__(
+        self, spans: tuple[Span, ...], voxels: Voxels, shell: Shell, members: np.ndarray
+    ) -> None:
+        self.spans, self.low = spans, np.array([span.samples.start for span in spans])
+        self.truth = voxels.window(self.low.tolist(), [span.samples.stop for span in spans])
+        self.cells, self.distances = shell.cells[members] - self.low, shell.distances[members]
+        self.feet = self.cells[:0] if shell.feet is None else shell.feet[members] - self.low
+        self.at = tuple(self.cells.T)
+        self.off_shell = np.ones(self.truth.shape, bool)
+        self.off_shell[self.at] = False
+        lines = [(span, np.array(span.samples, float)) for span in spans]
+        self._local = [span.local(line) for span, line in lines]
+        self.shares = reduce(np.multiply.outer, [s.fade(x).astype(np.float32) for s, x in lines])
+
+    def angles(self, points: np.ndarray) -> np.ndarray:
+        along = zip(self.spans, (points + self.low).T, strict=True)
+        return np.array([ARC * span.local(x) for span, x in along], np.float32)
+
+    def values(self, network: Network, weights: np.ndarray) -> np.ndarray:
+        return on_lattice(network, weights, self._local)[..., 0]
+
+    def offsets(self, network: Network, weights: np.ndarray) -> float:
+        """The volume between the true surface and the network's, whatever the grid."""
+        outputs = fused.evaluate(network, weights, Points.scattered(self.angles(self.feet)))
+        return float((np.abs(outputs[0, :, 0]) * self.shares[self.at]).sum()) / CELLS_PER_AREA
+
+
 class ShapeSource:
     """The tiles of a shape. A tile's error is the volume that it misplaces, in cells."""
 
     def __init__(self, voxels: Voxels, shell: Shell, tiling: Tiling) -> None:
         self.voxels, self.shell, self.tiling = voxels, shell, tiling
-        self.patches = find_patches(tiling, shell.cells)
-        thinned = np.random.default_rng(0).random(len(shell.cells)) < max(0.15, 5e3 / len(shell.cells))
-        self._surface = KDTree((shell.cells if shell.feet is None else shell.feet)[thinned], 32, balanced_tree=False)
-        self._lapses = np.zeros((len(tiling), 0))
-        self._memory: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-        self.wrong: dict[int, float] = {}
+        self.records = {
+            index: Record(members, 0, np.zeros(len(members), np.uint8), shell.cells[:0])
+            for index, members in find_patches(tiling, shell.cells).items()
+        }
+        # Far from the surface, a thinned copy of it gives the distance well enough.
+        points = shell.cells if shell.feet is None else shell.feet
+        kept = np.random.default_rng(0).random(len(points)) < max(0.15, 5000 / len(points))
+        self._surface = KDTree(points[kept], leafsize=32, balanced_tree=False)
 
     def constant(self, index: int, network: Network) -> Tile:
-        low, high = reach_of(self.tiling[index])
-        if index in self.patches:
-            cells = self.voxels.window(low, high)
-            inside, error = cells.mean() > 0.5, float(STRAY_COST * cells.size)
+        """The best tile that has only a bias. With surface in it, any network should replace it."""
+        spans, error = self.tiling[index], 0.0
+        low = [span.samples.start for span in spans]
+        if index in self.records:
+            cells = self.voxels.window(low, [span.samples.stop for span in spans])
+            count = int(np.count_nonzero(cells))
+            inside, error = 2 * count > cells.size, float(STRAY_COST * cells.size)
+            self.records[index].wrong = min(count, cells.size - count)
         else:
-            inside, error = self.voxels.at(np.array([low]))[0], 0.0
+            inside = bool(self.voxels.at(np.array([low]))[0])
         return Tile(network, np.array([DEEP if inside else -DEEP], np.float32), error)
 
     def attempt(
         self, index: int, tile: Tile, network: Network, steps: int, rng: np.random.Generator
     ) -> Attempt:
-        spans, members = self.tiling[index], self.patches[index]
-        low, high = reach_of(spans)
-        truth = self.voxels.window(low, high)
-        cells, distances = self.shell.cells[members], self.shell.distances[members]
-        feet = cells[:0] if self.shell.feet is None else self.shell.feet[members]
-        in_window = tuple((cells - low).T)
-        lines = [np.array(span.samples, float) for span in spans]
-        local = [span.local(x) for span, x in zip(spans, lines, strict=True)]
-        shares = reduce(np.multiply.outer, [s.fade(x).astype(np.float32) for s, x in zip(spans, lines, strict=True)])
-        costs = STRAY_COST * np.sqrt(shares)
-        costs[in_window] = shares[in_window]
-
-        def angles(points: np.ndarray) -> np.ndarray:
-            return np.array([ARC * s.local(x) for s, x in zip(spans, points.T, strict=True)], np.float32)
-
-        foot_points = Points.scattered(angles(feet))
+        record = self.records[index]
+        patch = _Patch(self.tiling[index], self.voxels, self.shell, record.members)
+        far_weight = FAR_WEIGHT if tile.network.widths else FIRST_FAR_WEIGHT
+        if tile.network.widths:
+            _note_lapses(record, patch, patch.values(tile.network, tile.weights), rng)
+        lesson = self._lesson(record, patch, far_weight, rng)
 
         def measure(network: Network, weights: np.ndarray) -> float:
-            wrong = (on_lattice(network, weights, local)[..., 0] > 0) != truth
-            error = float(costs[wrong].sum())
-            if len(feet):
-                offsets = np.abs(fused.evaluate(network, weights, foot_points)[0, :, 0])
-                error = (error + float(offsets @ shares[in_window]) / CELLS_PER_AREA) / 2
+            wrong = (patch.values(network, weights) > 0) != patch.truth
+            shares, astray = patch.shares[wrong], patch.off_shell[wrong]
+            error = float(shares[~astray].sum() + STRAY_COST * np.sqrt(shares[astray]).sum())
+            if len(patch.feet):
+                error = (error + patch.offsets(network, weights)) / 2
+            if error < tile.error and np.isfinite(weights).all():
+                record.wrong, record.strays = float(shares.sum()), int((shares[astray] > 0.1).sum())
             return error
 
-        count = int(P["farn"] * 2 * len(cells)) + 200
-        far = np.stack([rng.integers(a, b, count) for a, b in zip(low, high, strict=True)], 1)
-        lapses, strays = self._memory.get(index, (np.zeros(len(cells), np.float32), far[:0]))
-        signs = np.sign(distances)
-        if tile.network.widths:
-            values = on_lattice(tile.network, tile.weights, local)[..., 0]
-            lapses = lapses + (signs * values[in_window] < P["gap"] * 0.2)
-            doubtful = np.where(truth, values, -values) < 0.25
-            doubtful[in_window] = False
-            found = np.argwhere(doubtful)
-            strays = np.concatenate([strays, low + rng.permutation(found)[: count // 4]])
-        self._memory[index] = lapses, strays
-        far = np.concatenate([far, strays])
-        far_signs = np.where(truth[tuple((far - low).T)], 1, -1)
-        far_distances = self._surface.query(far, eps=0.2)[0]
-        far_distances = np.sqrt(np.maximum(far_distances**2 - 1, 0.5))
-        on_shell = np.zeros(truth.shape, bool)
-        on_shell[in_window] = True
-        far_weights = P["far"] / far_distances**2 * ~on_shell[tuple((far - low).T)]
-        far_weights[count:] *= 10
+        attempt = prepare(tile, network, lesson, steps, rng, measure, len(patch.cells))
+        attempt.job.rates[:] *= RATE
+        return attempt
 
-        sizes = np.abs(distances)
-        near = P["near"] if len(feet) else 0.3
-        cell_weights = P["cellw"] * (P["floor"] + 1 / (1 + (sizes / near) ** 2)) + P["boost"] * lapses
-        cell_targets = signs * np.maximum(sizes, P["gap"] + P["push"] * lapses)
-        points = np.concatenate([cells, feet, far])
-        targets = np.concatenate([cell_targets, np.zeros(len(feet)), far_signs * DEEP * np.arcsinh(far_distances / DEEP)])
-        fade = np.sqrt(shares[in_window])
-        weights = np.concatenate([cell_weights * fade, (P["feet"] * 0.3 * fade)[: len(feet)], far_weights])
+    def _lesson(
+        self, record: Record, patch: _Patch, far_weight: float, rng: np.random.Generator
+    ) -> Lesson:
+        """The shell's cells, their feet, and cells from all over the tile."""
+        sizes, fades = np.abs(patch.distances), np.sqrt(patch.shares[patch.at])
+        near = NEAR if len(patch.feet) else NEAR_IN_A_GRID
+        cell_targets = np.maximum(sizes, CLEARANCE * (1 + record.lapses / 2))
+        cell_weights = LEAST_WEIGHT + 1 / (1 + (sizes / near) ** 2) + LAPSE_WEIGHT * record.lapses
+
+        drawn = rng.integers(patch.truth.shape, size=(len(sizes) // 2 + 200, 3))
+        far = np.concatenate([drawn, record.doubts])
+        # The nearest of the thinned points lies about a cell to the side of the true foot.
+        depths = np.sqrt((self._surface.query(far + patch.low, eps=0.2)[0] ** 2 - 1).clip(0.5))
+        far_targets = DEEP * np.arcsinh(depths / DEEP)
+        far_weights = far_weight / depths**2 * patch.off_shell[tuple(far.T)]
+        far_weights[len(drawn) :] *= STRAY_COST
+
+        cells = np.concatenate([patch.cells, far])
+        signs = np.where(patch.truth[tuple(cells.T)], 1, -1)
+        points = np.concatenate([cells, patch.feet])
+        targets = np.pad(signs * np.concatenate([cell_targets, far_targets]), (0, len(patch.feet)))
+        foot_weights = FOOT_WEIGHT * fades[: len(patch.feet)]
+        weights = np.concatenate([cell_weights * fades, far_weights, foot_weights])
+
         # Heavy points come more often rather than more strongly, which keeps the gradient steady.
-        often = (weights / 0.3).clip(min=0.3) * (weights > 0)
-        picks = np.repeat(np.arange(len(points)), (often * 2 + rng.random(len(points))).astype(int))
-        lesson = scattered_lesson(angles(points[picks]), targets[picks, None], weights[picks] / often[picks], rng)
-        grown = grow(tile.network, tile.weights, network, rng)
-        old = tile.network.widths[0] if tile.network.widths else 0
-        for matrix in network.matrices(grown)[:3]:
-            matrix[:, old:] *= P["init"] * (np.arange(len(matrix))[:, None] // 2 + 1.0) ** -P["tilt"]
-        if not old:
-            grown[-1] = 0
-            network.matrices(grown)[2][-1] = rng.normal(0, P["bias"], network.widths[0])
-        a = prepare(tile._replace(network=network, weights=grown), network, lesson, steps, rng, measure, P["close"] * len(cells))
-        a.job.rates[:] *= P["lr"] * (P["late"] if old else 1)
-        a.job.layer_rates[:3] *= P["flr"]
-        return a
+        copies = (2 * weights / FOOT_WEIGHT).clip(0.6) * (weights > 0)
+        picks = np.repeat(np.arange(len(points)), (copies + rng.random(len(points))).astype(int))
+        angles = patch.angles(points)[:, picks]
+        return scattered_lesson(angles, targets[picks, None], weights[picks] / copies[picks], rng)
+
+
+def _note_lapses(
+    record: Record, patch: _Patch, values: np.ndarray, rng: np.random.Generator
+) -> None:
+    clearances = np.where(patch.truth, values, -values)
+    record.lapses = np.minimum(record.lapses + (clearances[patch.at] < CLEARANCE / 5), 20)
+    found = np.argwhere((clearances < 0.25) & patch.off_shell)
+    most = len(patch.cells) // 8 + 50
+    record.doubts = np.concatenate([record.doubts[-3 * most :], rng.permutation(found)[:most]])

@@ -10,6 +10,8 @@ from undula.shapes.solid import CHUNK, Solid
 from undula.shapes.voxels import Voxels
 
 NEIGHBOURS = np.concatenate([np.eye(3, dtype=np.int16), -np.eye(3, dtype=np.int16)])
+CELLS_PER_AREA = 1.7
+"""Of the shell, for a unit of surface, averaged over its directions."""
 BLUR = 1.2
 """In cells. It turns a grid's staircase back into a slope."""
 

@@ -63,7 +63,9 @@ class Voxels:
     def window(self, low: Sequence[int], high: Sequence[int]) -> np.ndarray:
         """The cells `low` to `high` - 1 as a dense array. Those beyond the grid are false."""
         rows = self._rows(low, high)
-        cells = self.bricks[rows].transpose(0, 3, 1, 4, 2, 5).reshape(np.multiply(rows.shape, BRICK))
+        cells = (
+            self.bricks[rows].transpose(0, 3, 1, 4, 2, 5).reshape(np.multiply(rows.shape, BRICK))
+        )
         cut = (slice(a % BRICK, a % BRICK + b - a) for a, b in zip(low, high, strict=True))
         return cells[tuple(cut)]
 
