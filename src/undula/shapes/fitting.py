@@ -111,16 +111,17 @@ class ShapeFit:
 
     def _reach(self, goal: float) -> None:
         sketch = self._grown(min(SKETCH_SIZE * len(self.active), self.budget / 2))
-        self._train(self._tasks(sketch, GOAL_STEPS), 0.4, shown=0.15)
+        self._train(self._tasks(sketch, GOAL_STEPS / 2), 0.4, shown=0.1)
         bounded, cleanings, stalls = not (self.options.time or self.options.epochs), 0, 0
         while not self.crew.halted and self._steps_left() >= len(self.active):
             if bounded and self.rounds == MAX_ROUNDS:
                 return
             current, errors = self._rungs(), self._errors()
             allowed, iou = 1 - goal + 1e-9, self._estimate()
-            if 1 - iou < 2 * allowed:  # Blending does better than each tile alone.
+            sketched = self.rounds == 1  # Even if it meets the goal, a sketch's faces are rough.
+            if 1 - iou < 2 * allowed and not sketched:  # Blending does better than tiles alone.
                 iou = self.source.voxels.iou(self.field().voxels(threads=self.threads))
-            if iou >= goal:
+            if iou >= goal and not sketched:
                 # A speck costs the goal next to nothing, but it would be seen.
                 chosen = np.array([record.strays > 0 for record in self.source.records.values()])
                 if not chosen.any() or (cleanings := cleanings + 1) > MAX_CLEANINGS:
@@ -129,7 +130,7 @@ class ShapeFit:
             else:
                 growth = np.clip(((1 - iou) / allowed) ** 0.4, 1.2, 2.5)
                 rungs = self._grown(min(growth * self.sizes[current].sum(), self.budget))
-                chosen = (rungs > current) | (errors >= errors.mean() / 2)
+                chosen = (rungs > current) | (errors >= errors.mean() / 2) | sketched
                 stalls += (rungs == current).all()
             tasks = self._tasks(rungs, GOAL_STEPS * (1 if bounded else 2 ** min(stalls, 8)))
             self._train([t for t, c in zip(tasks, chosen, strict=True) if c], 0.7, shown=0.5)

@@ -109,6 +109,8 @@ class ShapeSource:
         points = shell.cells if shell.feet is None else shell.feet
         kept = np.random.default_rng(0).random(len(points)) < max(0.15, 5000 / len(points))
         self._surface = KDTree(points[kept], leafsize=32, balanced_tree=False)
+        outward = shell.cells[kept] - points[kept]
+        self._normals = outward / np.linalg.norm(outward, axis=1, keepdims=True).clip(1e-3)
 
     def constant(self, index: int, network: Network) -> Tile:
         """The best tile that has only a bias. With surface in it, any network should replace it."""
@@ -147,6 +149,15 @@ class ShapeSource:
         attempt.job.rates[:] *= RATE
         return attempt
 
+    def _depths(self, points: np.ndarray) -> np.ndarray:
+        """Unsigned distances of cells that are not in the shell."""
+        spans, nearest = self._surface.query(points, eps=0.2)
+        heights = ((points - self._surface.data[nearest]) * self._normals[nearest]).sum(1)
+        # The nearest of the thinned points lies a little to the side of the true foot. Its tangent
+        # plane is exact beside a flat face, and too near beyond an edge.
+        aside = 1 if self.shell.feet is None else 3
+        return np.sqrt(np.maximum(heights**2, spans**2 - aside**2).clip(0.5))
+
     def _lesson(
         self, record: Record, patch: _Patch, far_weight: float, rng: np.random.Generator
     ) -> Lesson:
@@ -158,8 +169,7 @@ class ShapeSource:
 
         drawn = rng.integers(patch.truth.shape, size=(len(sizes) // 2 + 200, 3))
         far = np.concatenate([drawn, record.doubts])
-        # The nearest of the thinned points lies about a cell to the side of the true foot.
-        depths = np.sqrt((self._surface.query(far + patch.low, eps=0.2)[0] ** 2 - 1).clip(0.5))
+        depths = self._depths(far + patch.low)
         far_targets = DEEP * np.arcsinh(depths / DEEP)
         far_weights = far_weight / depths**2 * patch.off_shell[tuple(far.T)]
         far_weights[len(drawn) :] *= STRAY_COST

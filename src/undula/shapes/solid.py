@@ -73,7 +73,9 @@ class Solid:
     def _margins(self, points: np.ndarray) -> np.ndarray:
         if not len(points):
             return np.empty(0)
-        return np.abs(self._winding.winding_number(points + NUDGE)) - 0.5
+        # Without holes the number is whole, and a rougher, quicker estimate of it will do.
+        accuracy = 2.0 if len(self._rim_edges) else 1.5
+        return np.abs(self._winding.winding_number(points + NUDGE, accuracy)) - 0.5
 
     def _judge(
         self, corners: np.ndarray, side: int, shape: tuple[int, ...]
