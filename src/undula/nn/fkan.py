@@ -21,7 +21,7 @@ class FourierKANLayer(nn.Module):
         y[j] = bias[j] + sum over i, k of a[j, i, k] sin(k x[i]) + b[j, i, k] cos(k x[i])
 
     The sines and cosines do not depend on j, so the sum is a matrix product, and the largest
-    tensor is (batch, in_features, harmonics). `fundamental` multiplies every frequency k.
+    tensor is (batch, in_features, 2 harmonics). `fundamental` multiplies every frequency k.
     """
 
     def __init__(
@@ -40,38 +40,43 @@ class FourierKANLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(out_features)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return _series(self._angles(x).flatten(-2), self.a.flatten(1), self.b.flatten(1), self.bias)
+        coefficients = torch.cat([self.a, self.b], -1).flatten(1)
+        return functional.linear(self.basis(x).flatten(-2), coefficients, self.bias)
 
-    def along(self, axis: int, x: Tensor) -> Tensor:
-        """The term of one input, (...) -> (..., out_features). The first term carries the bias.
+    def basis(self, x: Tensor) -> Tensor:
+        """(...) -> (..., 2 harmonics): every sin(k x), then every cos(k x)."""
+        k = torch.arange(1, self.harmonics + 1, device=x.device)
+        angles = self.fundamental * x[..., None] * k
+        return torch.cat([angles.sin(), angles.cos()], -1)
+
+    def term(self, i: int, basis: Tensor) -> Tensor:
+        """What input i adds to the outputs, given its `basis`. The first term carries the bias.
 
         The layer is the sum of its terms, so on a grid it need only run once for each line.
         """
-        bias = self.bias if axis == 0 else None
-        return _series(self._angles(x), self.a[:, axis], self.b[:, axis], bias)
-
-    def _angles(self, x: Tensor) -> Tensor:
-        k = torch.arange(1, self.harmonics + 1, device=x.device)
-        return self.fundamental * x[..., None] * k
+        coefficients = torch.cat([self.a[:, i], self.b[:, i]], -1)
+        return functional.linear(basis, coefficients, self.bias if i == 0 else None)
 
     def extra_repr(self) -> str:
         return f"{self.a.shape[1]}, {self.a.shape[0]}, harmonics={self.harmonics}"
 
 
-def _series(angles: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    return functional.linear(angles.sin(), a, bias) + functional.linear(angles.cos(), b)
-
-
 def gated(h: Tensor, frequency: float) -> Tensor:
-    """(h + tanh(frequency h)) sigmoid(h), the activation of the authors' code."""
-    # tanh(x) = 2 sigmoid(2x) - 1, and PyTorch's CPU sigmoid is several times as fast as its tanh.
-    return h.add((2 * frequency * h).sigmoid_(), alpha=2).sub_(1) * h.sigmoid()
+    """The activation of the authors' code."""
+    return (h + torch.tanh(frequency * h)) * torch.sigmoid(h)
+
+
+def tanh(h: Tensor, frequency: float) -> Tensor:
+    """Equation 4, as printed."""
+    return torch.tanh(frequency * h)
+
+
+def sine(h: Tensor, frequency: float) -> Tensor:
+    return torch.sin(frequency * h)
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
-    "gated": gated,
-    "tanh": lambda h, frequency: torch.tanh(frequency * h),  # Equation 4, as printed.
-    "sine": lambda h, frequency: torch.sin(frequency * h),
+    activation.__name__: activation for activation in (gated, tanh, sine)
 }
 
 
@@ -98,7 +103,7 @@ class FKAN(nn.Module):
         super().__init__()
         if activation not in ACTIVATIONS:
             raise ValueError(f"activation is {activation!r}; choose from {', '.join(ACTIVATIONS)}.")
-        self.activation, self.frequency = activation, frequency
+        self.activation, self.frequency = ACTIVATIONS[activation], frequency
         self.fourier = FourierKANLayer(in_features, latent, harmonics, fundamental=fundamental)
         self.norm = nn.LayerNorm(latent)
         widths = (latent, *hidden)
@@ -116,5 +121,5 @@ class FKAN(nn.Module):
         """Everything after the Fourier layer."""
         z = self.norm(latent)
         for layer in self.hidden:
-            z = ACTIVATIONS[self.activation](layer(z), self.frequency)
+            z = self.activation(layer(z), self.frequency)
         return self.output(z)

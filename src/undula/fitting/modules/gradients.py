@@ -5,6 +5,7 @@ once, and differentiated once: FKAN's Fourier layer on the grid's lines, or INCO
 """
 
 import math
+from concurrent.futures import Executor
 
 import numpy as np
 import torch
@@ -13,11 +14,13 @@ from torch.nn import functional
 
 from undula.fields.modules import as_components
 from undula.fields.tiling import Tiling
+from undula.fitting.modules.gating import fused_gated
 from undula.fitting.modules.runtime import LinearAsConvolution
 from undula.nn import FKAN, INCODE
+from undula.nn.fkan import gated
 
 CPU_CHUNK, DEVICE_CHUNK = 1024, 1 << 16
-"""Points at once; on the CPU, for each thread."""
+"""Points at once."""
 MAX_LINES = 4096
 """With more lines than a batch has points, tables of them would cost more than they save."""
 MAX_GUIDE, LEAST_GUIDE_SIDE = 1 << 19, 8
@@ -27,9 +30,13 @@ MAX_GUIDE, LEAST_GUIDE_SIDE = 1 << 19, 8
 class GridNetwork:
     """A network that is given the flat indices of samples in place of their coordinates."""
 
+    most_workers = 4
+    """The chunks in a batch of the paper's size."""
+
     def __init__(self, network: nn.Module, shape: tuple[int, ...]) -> None:
         self.network, self.shape = network, shape
         self.device = next(network.parameters()).device
+        self.chunk = CPU_CHUNK if self.device.type == "cpu" else DEVICE_CHUNK
         self.lines = [
             torch.tensor(span.local(np.arange(span.stop)), dtype=torch.float32, device=self.device)
             for span in Tiling.whole(shape)[0]
@@ -48,40 +55,53 @@ class GridNetwork:
         return torch.stack([line[i] for line, i in zip(self.lines, indices, strict=True)], 1)
 
     @torch.no_grad()
-    def predict(self, samples: np.ndarray) -> np.ndarray:
+    def predict(self, samples: np.ndarray, pool: Executor) -> np.ndarray:
         shared = self.shared()
-        with LinearAsConvolution():
-            parts = [self.outputs(indices, shared) for indices in self._chunks(samples)]
-        return as_components(torch.cat(parts)).cpu().numpy()
 
-    def backward(self, samples: np.ndarray, targets: np.ndarray) -> None:
+        def chunk_outputs(indices: list[Tensor]) -> Tensor:
+            with torch.no_grad(), LinearAsConvolution():
+                return as_components(self.outputs(indices, shared))
+
+        return torch.cat(list(pool.map(chunk_outputs, self._chunks(samples)))).cpu().numpy()
+
+    def backward(self, samples: np.ndarray, targets: np.ndarray, pool: Executor) -> None:
         """Add the gradient of the mean squared error, and of any penalty, to the weights'."""
         shared = self.shared()
         leaves = [tensor.detach().requires_grad_() for tensor in shared]
-        wanted = torch.from_numpy(targets).to(self.device).split(self._chunk_size)
-        for indices, values in zip(self._chunks(samples), wanted, strict=True):
+        inputs = [*leaves, *self.network.parameters()]
+
+        def chunk_gradients(indices: list[Tensor], values: Tensor) -> tuple[Tensor, ...]:
             with LinearAsConvolution():
                 outputs = as_components(self.outputs(indices, leaves))
-            outputs.backward((outputs.detach() - values) * (2 / targets.size))
+            loss = (outputs - values).square().sum() / targets.size
+            return torch.autograd.grad(loss, inputs, allow_unused=True)
+
+        wanted = torch.from_numpy(targets).to(self.device).split(self.chunk)
+        for gradients in pool.map(chunk_gradients, self._chunks(samples), wanted):
+            for tensor, gradient in zip(inputs, gradients, strict=True):
+                if tensor.grad is not None:
+                    tensor.grad += gradient
+                elif gradient is not None:
+                    tensor.grad = gradient.contiguous()
         if (penalty := self.penalty(leaves)) is not None:
             penalty.backward()
-        torch.autograd.backward(shared, [leaf.grad for leaf in leaves])  # type: ignore[misc]
-
-    @property
-    def _chunk_size(self) -> int:
-        return CPU_CHUNK * torch.get_num_threads() if self.device.type == "cpu" else DEVICE_CHUNK
+        torch.autograd.backward(shared, [leaf.grad for leaf in leaves])
 
     def _chunks(self, samples: np.ndarray) -> list[list[Tensor]]:
         indices = torch.from_numpy(np.stack(np.unravel_index(samples, self.shape))).to(self.device)
-        return [list(chunk) for chunk in indices.split(self._chunk_size, 1)]
+        return [list(chunk) for chunk in indices.split(self.chunk, 1)]
 
 
 class TabledFKAN(GridNetwork):
     network: FKAN
 
+    def __init__(self, network: FKAN, shape: tuple[int, ...]) -> None:
+        super().__init__(network, shape)
+        self.bases = [network.fourier.basis(line) for line in self.lines]
+
     def shared(self) -> list[Tensor]:
         with LinearAsConvolution():
-            return [self.network.fourier.along(axis, line) for axis, line in enumerate(self.lines)]
+            return [self.network.fourier.term(*item) for item in enumerate(self.bases)]
 
     def outputs(self, indices: list[Tensor], shared: list[Tensor]) -> Tensor:
         first, *others = map(functional.embedding, indices, shared)
@@ -90,6 +110,8 @@ class TabledFKAN(GridNetwork):
 
 class GuidedINCODE(GridNetwork):
     network: INCODE
+    most_workers = 1
+    """Most of its work is the harmoniser's, on the whole signal at once."""
 
     def __init__(self, network: INCODE, targets: np.ndarray, shift: np.ndarray) -> None:
         super().__init__(network, targets.shape[:-1])
@@ -111,5 +133,7 @@ def on_grid(network: nn.Module, targets: np.ndarray, shift: np.ndarray) -> GridN
     shape = targets.shape[:-1]
     if isinstance(network, INCODE):
         return GuidedINCODE(network, targets, shift)
+    if isinstance(network, FKAN) and network.activation is gated and network.norm.weight.is_cpu:
+        network.activation = fused_gated()
     tabled = isinstance(network, FKAN) and sum(shape) <= MAX_LINES
     return (TabledFKAN if tabled else GridNetwork)(network, shape)

@@ -7,6 +7,7 @@ Scoring them on every sample would add a third to the epoch.
 import math
 import time
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +20,7 @@ from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_device, choose_threads
 from undula.fitting.modules.gradients import on_grid
 from undula.fitting.modules.published import published_blueprint, published_schedule
-from undula.fitting.modules.runtime import seeded, training
+from undula.fitting.modules.runtime import seeded, workers
 from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
 from undula.signals import to_values
@@ -66,23 +67,23 @@ class PaperFit:
 
     def run(self, progress: Progress) -> None:
         targets, checked = self.problem.targets, 0
-        with training(self.threads):
+        with workers(self.threads, self.grid.most_workers) as pool:
             try:
                 for step, samples in enumerate(self._batches(), 1):
                     self.optimiser.param_groups[0]["lr"] = self.schedule.rate(int(self.epochs))
                     self.optimiser.zero_grad()
                     wanted = targets[np.unravel_index(samples, targets.shape[:-1])] + self.shift
-                    self.grid.backward(samples, wanted)
+                    self.grid.backward(samples, wanted, pool)
                     self.optimiser.step()
                     self.visits += len(samples)
                     last = self._done() >= 1
                     if last or self.epochs.is_integer() or step - checked >= CHECK_EVERY:
-                        status, checked = self._check(), step
+                        status, checked = self._check(pool), step
                         progress(status)
                         if status.done >= 1:
                             return
             except KeyboardInterrupt:
-                self._check()
+                self._check(pool)
                 raise
 
     def _batches(self) -> Iterator[np.ndarray]:
@@ -95,9 +96,9 @@ class PaperFit:
         by_time = (time.perf_counter() - self.start) / (self.options.time or math.inf)
         return min(max(self.epochs / (self.options.epochs or self.schedule.epochs), by_time), 1)
 
-    def _check(self) -> Status:
+    def _check(self, pool: Executor) -> Status:
         """Score the weights as they are. It is `done` at the goal, and if training diverged."""
-        outputs, weights = self.grid.predict(self.probe), self._weights()
+        outputs, weights = self.grid.predict(self.probe, pool), self._weights()
         if not (np.isfinite(outputs).all() and weights.isfinite().all()):
             return Status(1, time.perf_counter() - self.start, self.epochs)
         description = self.frame.description
@@ -146,4 +147,4 @@ def _from_zero(problem: Problem) -> tuple[Frame, np.ndarray]:
 
 def _iou(found: np.ndarray, truth: np.ndarray) -> float:
     union = np.count_nonzero(np.logical_or(found, truth))
-    return np.count_nonzero(np.logical_and(found, truth)) / union if union else 1.0
+    return float(np.count_nonzero(np.logical_and(found, truth)) / union) if union else 1.0

@@ -30,8 +30,8 @@ class Schedule(NamedTuple):
 def published_schedule(model: str, samples: int, occupancy: bool) -> Schedule:
     rate = RATES.get(model, USUAL_RATE)
     if occupancy:
-        # WIRE takes 200,000 of 512^3 voxels a step. A smaller grid keeps as many steps an epoch.
-        return Schedule(200, max(200_000 * samples // 512**3, 4096), rate)
+        # WIRE's code takes 200,000 voxels a step. A small grid would get too few steps from that.
+        return Schedule(200, min(max(samples // 96, 4096), 200_000), rate)
     return Schedule(500, 4096, rate * min(4096 / samples, 1) if model == "wire" else rate)
 
 

@@ -1,6 +1,7 @@
 """PyTorch's global state during a fit: borrowed, and given back as it was."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,12 +23,17 @@ def seeded(*keys: int) -> Iterator[None]:
 
 
 @contextmanager
-def training(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
+def workers(threads: int, most: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool of at most `most` workers. Only the threads left over go to PyTorch's operators.
+
+    These operators are small, so whole pieces of work side by side scale better than each
+    operator split. And an operator that is not split sums in one order, whatever the threads.
+    """
+    before, count = torch.get_num_threads(), min(threads, most)
+    torch.set_num_threads(threads // count)
     try:
-        with torch.enable_grad():
-            yield
+        with torch.enable_grad(), ThreadPoolExecutor(count) as pool:
+            yield pool
     finally:
         torch.set_num_threads(before)
 
@@ -48,6 +54,6 @@ class LinearAsConvolution(TorchFunctionMode):
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not x.is_cpu or x.ndim != 2 or len(x) % IMAGES or min(weight.shape) < 64:
         return functional.linear(x, weight, bias)
-    pixels = x.reshape(IMAGES, -1, 1, x.shape[1]).permute(0, 3, 1, 2)  # Channels last: no copy.
+    pixels = x.reshape(IMAGES, 1, -1, x.shape[1]).permute(0, 3, 1, 2)  # Channels last: no copy.
     result = functional.conv2d(pixels, weight[:, :, None, None], bias)
     return result.permute(0, 2, 3, 1).reshape(len(x), -1)
