@@ -2,6 +2,7 @@
 
 from undula.fitting.driver import Fit
 from undula.fitting.modules.paper import PaperFit
+from undula.fitting.modules.tiled import TiledModuleFit
 from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
 
@@ -10,4 +11,4 @@ __all__ = ["start_module_fit"]
 
 def start_module_fit(problem: Problem, options: FitOptions, *, occupancy: bool = False) -> Fit:
     """With `occupancy` the samples are a shape's inside, and the goal is `options.iou`."""
-    return PaperFit(problem, options, occupancy)
+    return (PaperFit if options.preset == "paper" else TiledModuleFit)(problem, options, occupancy)

@@ -14,12 +14,13 @@ import numpy as np
 import torch
 
 from undula.evaluation.metrics import decibels
+from undula.evaluation.overlap import iou_of
 from undula.fields.field import Frame
 from undula.fields.modules import ModuleField
 from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_device, choose_threads
 from undula.fitting.modules.gradients import on_grid
-from undula.fitting.modules.published import published_blueprint, published_schedule
+from undula.fitting.modules.published import in_training, published_blueprint, published_schedule
 from undula.fitting.modules.runtime import seeded, workers
 from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
@@ -39,11 +40,8 @@ class PaperFit:
         self.blueprint = published_blueprint(problem, options, occupancy)
         self.schedule = published_schedule(options.model, problem.count, occupancy)
         self.frame, self.shift = _from_zero(problem)
-        trained = self.blueprint.config | (
-            {"harmoniser": True} if "harmoniser" in self.blueprint.config else {}
-        )
         with seeded(options.seed):
-            self.network = replace(self.blueprint, config=trained).build().to(device)
+            self.network = in_training(self.blueprint).build().to(device)
         self.grid = on_grid(self.network, problem.targets, self.shift)
         self.optimiser = torch.optim.Adam(self.network.parameters(), fused=True)
 
@@ -107,7 +105,7 @@ class PaperFit:
         squares = np.square((to_values(found) - to_values(truth)) / self.problem.peak)
         error, iou = (
             float(squares.sum()) / truth.size,
-            _iou(found, truth) if self.occupancy else None,
+            iou_of(found, truth) if self.occupancy else None,
         )
         reached = self._reached(weights, error, iou)
         if reached or error <= self.best[0]:
@@ -119,7 +117,8 @@ class PaperFit:
         problem, goal, wanted = self.problem, self.problem.goal, self.options.iou
         if iou is not None and wanted and 1 - iou <= NEAR * (1 - wanted):
             return (
-                _iou(problem.render(self._field(weights), self.threads), problem.samples) >= wanted
+                iou_of(problem.render(self._field(weights), self.threads), problem.samples)
+                >= wanted
             )
         if goal and error <= NEAR * goal.overall:
             rendered = problem.render(self._field(weights), self.threads)
@@ -143,8 +142,3 @@ def _from_zero(problem: Problem) -> tuple[Frame, np.ndarray]:
         shift = -targets.min(tuple(range(targets.ndim - 1)))
     shift = shift.astype(np.float32)
     return replace(frame, offset=frame.offset - frame.scale * shift), shift
-
-
-def _iou(found: np.ndarray, truth: np.ndarray) -> float:
-    union = np.count_nonzero(np.logical_or(found, truth))
-    return float(np.count_nonzero(np.logical_and(found, truth)) / union) if union else 1.0

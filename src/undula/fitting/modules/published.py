@@ -1,6 +1,7 @@
 """The paper preset's networks and training settings. docs/paper.md says where each comes from."""
 
 import inspect
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from undula.errors import UndulaError
@@ -62,6 +63,13 @@ def published_blueprint(problem: Problem, options: FitOptions, occupancy: bool) 
         within = scaled(middle).size + problem.frame.size <= options.params
         fits, too_large = (middle, too_large) if within else (fits, middle)
     return scaled(fits)
+
+
+def in_training(stored: Blueprint) -> Blueprint:
+    """INCODE trains with its harmoniser, of which a field keeps only the four numbers."""
+    if "harmoniser" not in stored.config:
+        return stored
+    return replace(stored, config=stored.config | {"harmoniser": True})
 
 
 def _times(size: Any, factor: float) -> Any:

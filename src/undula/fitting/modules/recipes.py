@@ -1,0 +1,96 @@
+"""Each model at the size of a tile: its arguments for a width, and how fast it learns.
+
+The numbers come from `benchmarks/paper_tuning.py`, which gives every model the same search on
+scikit-image's photographs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from undula.fields.modules import Blueprint
+from undula.fitting.ladder import MAX_PARAMETERS
+from undula.fitting.modules.variants import variant_config
+from undula.fitting.options import FitOptions
+from undula.kernels.network import ARC
+
+Config = dict[str, Any]
+HIDDEN_LAYERS = 2
+ONE_AXIS = 8
+"""Across axes, later layers make most frequencies by mixing. On one, the first layer must."""
+
+
+def _plain(width: int, axes: int, top: float) -> Config:
+    return {"width": width, "hidden_layers": HIDDEN_LAYERS}
+
+
+def _fkan(width: int, axes: int, top: float) -> Config:
+    sizes = {"harmonics": math.ceil(top / ARC), "latent": width, "hidden": [width] * HIDDEN_LAYERS}
+    return sizes | {"frequency": 1.0, "fundamental": ARC}
+
+
+def _siren(width: int, axes: int, top: float) -> Config:
+    return _plain(width, axes, top) | {"first_frequency": axes * top, "frequency": 1.0}
+
+
+def _incode(width: int, axes: int, top: float) -> Config:
+    # All that a harmoniser gives is four numbers, so a tile learns its own four directly.
+    return _siren(width, axes, top) | {"harmoniser": False}
+
+
+def _wire(width: int, axes: int, top: float) -> Config:
+    return _plain(width, axes, top) | {"frequency": 1.0, "scale": 0.5, "zoom": axes**0.5 * top}
+
+
+def _ffn(width: int, axes: int, top: float) -> Config:
+    return _plain(width, axes, top) | {"frequencies": -(-width // axes**2), "scale": top / math.pi}
+
+
+def _gaussian(width: int, axes: int, top: float) -> Config:
+    return _plain(width, axes, top) | {"frequencies": width, "scale": top / (4 * math.pi)}
+
+
+class Recipe(NamedTuple):
+    config: Callable[[int, int, float], Config] = _plain
+    """From the width, the axes and the first layer's top frequency in radians a local unit."""
+    bandwidth: float = 0.6
+    """That frequency for each unit of width. Detailed tiles get wide networks, so it follows the
+    signal, up to the signal's Nyquist limit."""
+    rate: float = 0.02
+    first_rate: float = 1.0
+    """A factor on it for the first layer."""
+
+
+RECIPES = {
+    "sine": Recipe(_fkan),
+    "gated": Recipe(_fkan),
+    "tanh": Recipe(_fkan),
+    "siren": Recipe(_siren, first_rate=0.25),
+    "wire": Recipe(_wire, first_rate=0.25),
+    "incode": Recipe(_incode, first_rate=0.25),
+    "complex": Recipe(_wire, first_rate=0.25),
+    "ffn": Recipe(_ffn),
+    "gaussian": Recipe(_gaussian),
+}
+"""By activation, or else by model. Any other model needs only `width` and `hidden_layers`."""
+
+
+def choose_recipe(options: FitOptions) -> Recipe:
+    return RECIPES.get(options.activation or "") or RECIPES.get(options.model) or Recipe()
+
+
+def build_ladder(
+    options: FitOptions, extents: Sequence[float], components: int, growth: float
+) -> list[Blueprint]:
+    """Networks for tiles of these extents, each about `growth` times as wide as the last."""
+    recipe, variant, axes = choose_recipe(options), variant_config(options), len(extents)
+    most = min(max(2 * math.prod(extents) * components, 400), MAX_PARAMETERS)
+    bandwidth = recipe.bandwidth * (1 if sum(extent > 1 for extent in extents) > 1 else ONE_AXIS)
+    ladder: list[Blueprint] = []
+    width = 1
+    while not ladder or ladder[-1].size < most:
+        top = round(min(bandwidth * width, math.pi / 2 * max(extents)), 3)
+        config = recipe.config(width, axes, top) | variant
+        ladder.append(Blueprint(options.model, axes, components, config))
+        width = max(round(width * growth), width + 1, 3)
+    return ladder
