@@ -1,0 +1,155 @@
+"""Several models on the same inputs under one budget, written out as JSON and as one page."""
+
+import json
+import os
+import platform
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+import undula
+from undula.errors import UndulaError
+from undula.evaluation import charts, table
+from undula.evaluation.pictures import Gallery, encode, section
+from undula.evaluation.trials import Contender, Record, dct_trial, digest, run_trial
+from undula.fields.field import Field
+from undula.files import check_output, replacing
+from undula.fitting.api import SampledSubject, open_subject
+from undula.fitting.driver import Progress, choose_threads
+from undula.fitting.options import FitOptions
+from undula.fitting.problem import Problem
+
+Watch = Callable[[str], AbstractContextManager[Progress]]
+"""From a trial's label to a context in which it reports its progress."""
+VIEW = 384
+
+
+class Comparison:
+    """Making one reads every input and checks the folder, so that mistakes show before any fit."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Path],
+        models: Sequence[str],
+        options: FitOptions,
+        folder: Path,
+        *,
+        force: bool = False,
+    ) -> None:
+        self.options = options
+        self.entries: list[dict[str, Any]] = []
+        self._views: list[dict[str, Any]] = []
+        self.contenders = [Contender.parse(name, options) for name in dict.fromkeys(models)]
+        self.page, self.results, self._fits = (
+            folder / n for n in ("index.html", "results.json", "fits")
+        )
+        prints = [open_subject(path, None, options).fingerprint for path in inputs]
+        keys = [[contender.key(each) for contender in self.contenders] for each in prints]
+        self.key = digest([[str(path) for path in inputs], keys])
+        for output in (self.results, self.page) if folder.is_dir() else ():
+            check_output(output, inputs=inputs, force=force or self._wrote_results())
+        try:
+            self._fits.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UndulaError(
+                f"{self._fits} cannot be made ({error.strerror}); choose another folder with -o."
+            ) from None
+
+    def add(self, path: Path, watch: Watch) -> dict[str, Any]:
+        """Run every trial on one input. Returns its entry in results.json."""
+        subject, records, shown = open_subject(path, None, self.options), [], {}
+        sampled = subject if isinstance(subject, SampledSubject) else None
+        problem = sampled and Problem.pose(sampled.signal, self.options, sampled.mask)
+        for contender in self.contenders:
+            with watch(f"{path.name}, {contender.name}") as progress:
+                own = open_subject(path, None, contender.options)
+                record, field = run_trial(contender, own, self._fits, progress)
+            records.append(record)
+            shown[contender.name] = (
+                section(problem.render(field)) if problem else _shade(field, field)
+            )
+        if problem:
+            record, rendered = dct_trial(problem, self.options, records)
+            records.append(record)
+            view = _signal_view(Gallery(problem, shown | {"dct": section(rendered)}))
+        else:
+            shown = {"source": _shade(path, field)} | shown
+            view = {"solids": {name: encode(picture) for name, picture in shown.items()}}
+        self.entries.append(
+            {"input": str(path), "fingerprint": subject.fingerprint, "results": records}
+        )
+        rows = table.cells(table.summarise(records))
+        self._views.append(
+            view | {"name": _as_text(path), "rows": rows, "chart": charts.convergence(records)}
+        )
+        return self.entries[-1]
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        """One for signals and one for shapes, where there are any."""
+        groups: dict[str, list[Record]] = {}
+        for entry in self.entries:
+            for record in entry["results"]:
+                groups.setdefault("shapes" if "iou" in record else "signals", []).append(record)
+        return {name: table.summarise(records) for name, records in groups.items()}
+
+    def write(self) -> None:
+        document = {
+            "key": self.key,
+            "options": self.options.recipe(),
+            "machine": {
+                "undula": undula.__version__,
+                "torch": torch.__version__,
+                "system": f"{platform.system()} {platform.machine()}",
+                "threads": choose_threads(self.options),
+            },
+            "tables": self.tables(),
+            "inputs": self.entries,
+        }
+        environment = Environment(
+            loader=PackageLoader("undula.evaluation"), autoescape=True, undefined=StrictUndefined
+        )
+        page = environment.get_template("comparison.html").render(
+            document,
+            tables={name: table.cells(rows) for name, rows in self.tables().items()},
+            views=self._views,
+            default_goal=self.options.default_goal,
+        )
+        for output, text in (
+            (self.results, json.dumps(document, allow_nan=False)),
+            (self.page, page),
+        ):
+            with replacing(output) as scratch:
+                scratch.write_text(text, "utf-8")
+
+    def _wrote_results(self) -> bool:
+        """Whether the folder's report is of this very comparison, so that nothing would be lost."""
+        try:
+            return json.loads(self.results.read_text("utf-8"))["key"] == self.key
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+
+def _signal_view(gallery: Gallery) -> dict[str, Any]:
+    return (
+        gallery.planes() if gallery.source.ndim == 3 else {"waveforms": charts.waveforms(gallery)}
+    )
+
+
+def _shade(shape: Any, framing: Field) -> np.ndarray:
+    """A shaded view that frames a field's whole box, so that all views of one input match."""
+    from undula.shapes import preview
+
+    assert framing.frame.placement is not None
+    origin, step = framing.frame.placement
+    bounds = np.stack([origin, origin + step * (np.array(framing.description.shape) - 1)])
+    return preview(shape, VIEW, bounds=bounds)
+
+
+def _as_text(path: Path) -> str:
+    """A file's name may hold bytes that are not UTF-8."""
+    return os.fsencode(path).decode(errors="replace")
