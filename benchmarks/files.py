@@ -14,8 +14,8 @@ from undula.cli.batch import find_inputs
 from undula.evaluation.metrics import psnr
 from undula.fields.grids import View, format_shape
 
-print("| file | samples | reached | PSNR | as written | same geometry | parameters | seconds |")
-print("| --- " * 8 + "|")
+print("| file | samples | reached | PSNR | as written | parameters | seconds |")
+print("| --- " * 7 + "|")
 for path in find_inputs([Path(folder) for folder in sys.argv[1:]]):
     with tempfile.TemporaryDirectory() as folder:
         stored, back, start = Path(folder, "a.und"), Path(folder, path.name), time.perf_counter()
@@ -25,15 +25,6 @@ for path in find_inputs([Path(folder) for folder in sys.argv[1:]]):
         source, written = signals.read(path), signals.read(back)
     size = f"{format_shape(source.samples.shape)} {source.samples.dtype}"
     scores = field.report["psnr"], psnr(source.samples, written.samples)
-    cells = [
-        path.name,
-        size,
-        field.report["reached"],
-        *(f"{s:.2f}" if s else "exact" for s in scores),
-    ]
-    cells += [
-        written.description == source.description,
-        f"{field.parameter_count:,}",
-        f"{seconds:.1f}",
-    ]
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    cells = [path.name, size, str(field.report["reached"])]
+    cells += [f"{score:.2f}" if score else "exact" for score in scores]
+    print("|", " | ".join(cells), f"| {field.parameter_count:,} | {seconds:.1f} |", flush=True)

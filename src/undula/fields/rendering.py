@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from undula.fields.tiling import Span, Tiling
+from undula.fields.tiling import Tiling
 from undula.signals import Grid
 
 TileValues = Callable[[int, Sequence[np.ndarray]], np.ndarray]
@@ -26,11 +27,18 @@ def lanczos(offsets: np.ndarray) -> np.ndarray:
     return np.sinc(offsets) * np.sinc(offsets / LOBES) * (np.abs(offsets) < LOBES)
 
 
-def along(axis: int, matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
+def banded(weights: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
+    """A sparse matrix from each row's weights and their columns, both (rows, taps)."""
+    starts = np.arange(0, weights.size + 1, weights.shape[1])
+    entries = weights.astype(np.float32).ravel(), columns.ravel(), starts
+    return sparse.csr_array(entries, (len(weights), width))
+
+
+def along(axis: int, matrix: sparse.sparray, values: np.ndarray) -> np.ndarray:
     """Apply a matrix (new, old) to one axis."""
-    before, after = values.shape[:axis], values.shape[axis + 1 :]
-    flat = values.reshape(math.prod(before), values.shape[axis], -1)
-    return (matrix @ flat).reshape(*before, len(matrix), *after)
+    values = values.swapaxes(0, axis)
+    product = matrix @ values.reshape(len(values), -1)
+    return product.reshape(-1, *values.shape[1:]).swapaxes(0, axis)
 
 
 class _Part(NamedTuple):
@@ -40,7 +48,7 @@ class _Part(NamedTuple):
     """This axis's term of the tile's number."""
     local: np.ndarray
     target: slice
-    weights: np.ndarray
+    weights: np.ndarray | sparse.sparray
     """A fade for each position, or a matrix that fades and filters."""
 
 
@@ -87,23 +95,30 @@ def blend(
 
 
 def _parts(tiling: Tiling, grid: Grid, axis: int, cut: slice) -> list[_Part]:
-    step, size = grid.step[axis], tiling.shape[axis]
+    step, spans = grid.step[axis], tiling.spans[axis]
     positions = grid.origin[axis] + step * np.arange(cut.start, cut.stop)
     reach = LOBES * step if step > 1 else 0
-    lows, highs = np.array([(span.low, span.high) for span in tiling.spans[axis]]).T
-    starts = np.searchsorted(positions, lows - reach)
-    stops = np.searchsorted(positions, highs + reach)
-    parts, totals = [], np.zeros(len(positions))
-    for index in np.flatnonzero(starts < stops):
-        span: Span = tiling.spans[axis][index]
-        target = slice(starts[index], stops[index])
-        # Scaling down reads the field at the source's samples and filters out what would alias.
-        at = np.array(span.samples, float) if reach else positions[target].clip(-0.5, size - 0.5)
-        weights = span.fade(at).astype(np.float32)
-        if reach:
-            weights = weights * lanczos((positions[target, None] - at) / step).astype(np.float32)
+    starts = np.searchsorted(positions, [span.low - reach for span in spans])
+    stops = np.searchsorted(positions, [span.high + reach for span in spans])
+    parts, filters, totals = [], [], np.zeros(len(positions))
+    for index in np.flatnonzero(starts < stops).tolist():
+        span, target = spans[index], slice(starts[index], stops[index])
+        if reach:  # Scaling down reads the field at the source's samples, and filters them.
+            at = np.array(span.samples, float)
+            filters.append(weights := _filter(at, span.fade(at), positions[target], step))
             totals[target] += weights.sum(1)
-        parts.append(_Part(int(index) * tiling.strides[axis], span.local(at), target, weights))
-    for part in parts if reach else ():
-        part.weights[:] /= totals[part.target, None]
+        else:
+            at = positions[target].clip(-0.5, tiling.shape[axis] - 0.5)
+            weights = span.fade(at).astype(np.float32)
+        parts.append(_Part(index * tiling.strides[axis], span.local(at), target, weights))
+    for part, matrix in zip(parts, filters, strict=False):
+        matrix.data /= totals[part.target][matrix.indices]
     return parts
+
+
+def _filter(at: np.ndarray, fade: np.ndarray, outputs: np.ndarray, step: float) -> sparse.csc_array:
+    """Lanczos's window, widened by `step`, from faded samples to the outputs near each."""
+    offsets = (at[:, None] - outputs[0]) / step
+    near = np.floor(offsets).astype(int) + np.arange(1 - LOBES, LOBES + 1)
+    kept = near.clip(0, len(outputs) - 1)
+    return banded(lanczos(offsets - near) * fade[:, None] * (near == kept), kept, len(outputs)).T

@@ -6,8 +6,8 @@ import numpy as np
 
 from undula.fields.tiling import Tiling
 
-SIDES = {1: 256, 2: 32, 3: 12}
-"""Of the smallest tiles, by the number of axes."""
+SAMPLES, SAMPLES_ON_ONE_AXIS = 1024, 256
+"""In the smallest tiles."""
 LEAST_PER_TILE = 100
 """Parameters. A smaller budget gets fewer tiles."""
 
@@ -22,7 +22,8 @@ def choose_tiling(
     wavelength of the errors, and a narrower fade would show as a kink in the gradient.
     """
     axes = max(1, sum(size > 1 for size in shape))
-    samples = SIDES.get(axes, 8) ** axes / math.sqrt(np.clip(density, 1 / 64, 1))
+    samples = SAMPLES if axes > 1 else SAMPLES_ON_ONE_AXIS
+    samples /= math.sqrt(np.clip(density, 1 / 64, 1))
     while math.prod(counts := _counts(shape, samples)) > max(budget / LEAST_PER_TILE, 1):
         samples *= 1.25
     spacing = np.clip(min(density, detail), 1e-4, 1) ** (-1 / axes)

@@ -11,8 +11,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from undula.fields.rendering import along
+from undula.fields.rendering import along, banded
 from undula.fields.tiled import lane_split, lattice
 from undula.fields.tiling import Span
 from undula.kernels.network import Lesson, Points
@@ -31,9 +32,8 @@ as Lanczos's window, and unlike it is exact on a smooth signal."""
 class Lines(NamedTuple):
     """A span's lines: its samples, one beyond each end, and those between."""
 
-    source: slice
-    interpolation: np.ndarray
-    """(lines, samples in `source`)"""
+    interpolation: sparse.csr_array
+    """(lines, its samples and REACH more on each side)"""
     local: np.ndarray
     fade: np.ndarray
     on_samples: slice
@@ -44,34 +44,40 @@ def _lines_per_sample(axes: int) -> int:
     return 3 if axes <= 2 else 2
 
 
-@lru_cache(1024)
-def lines_of(span: Span, size: int, axes: int) -> Lines:
-    first, stop, period = span.samples.start, span.samples.stop, _lines_per_sample(axes)
-    jitter = np.random.default_rng(first).uniform(-0.5, 0.5, (stop - first - 1, period))
+def lines_of(spans: Sequence[Span]) -> list[Lines]:
+    """A tile's lines along each axis. They do not depend on where the tile lies."""
+    moved = (span._replace(start=0, stop=span.stop - span.start) for span in spans)
+    return [_lines(span, _lines_per_sample(len(spans))) for span in moved]
+
+
+@lru_cache(64)
+def _lines(span: Span, period: int) -> Lines:
+    first, stop = span.samples.start, span.samples.stop
+    jitter = np.random.default_rng(0).uniform(-0.5, 0.5, (stop - first - 1, period))
     jitter[:, 0] = 0
     inner = np.arange(first, stop - 1)[:, None] + (np.arange(period) + jitter) / period
     positions = np.concatenate([[first - 0.5], inner.ravel(), [stop - 1, stop - 0.5]])
 
-    nodes, below = np.arange(1 - REACH, REACH + 1), np.floor(positions).astype(int)
-    weights = np.zeros((len(positions), stop - first + 2 * REACH))
-    for node in nodes:
-        others = nodes[nodes != node]
-        lagrange = (((positions - below)[:, None] - others) / (node - others)).prod(1)
-        weights[np.arange(len(positions)), below + node - first + REACH] = lagrange
-    # Beyond the signal's edge, samples continue its slope: they mirror through the edge sample.
-    source = slice(max(first - REACH, 0), min(stop + REACH, size))
-    padding = (source.start - first + REACH, stop + REACH - source.stop), (0, 0)
-    extension = np.pad(np.eye(source.stop - source.start), padding, "reflect", reflect_type="odd")
-    interpolation = (weights @ extension).astype(np.float32)
+    nodes, below = np.arange(1 - REACH, REACH + 1), np.floor(positions).astype(int)[:, None]
+    offsets = positions[:, None] - below
+    weights = [((offsets - nodes[nodes != n]) / (n - nodes[nodes != n])).prod(1) for n in nodes]
+    columns = below + nodes - first + REACH
+    interpolation = banded(np.transpose(weights), columns, stop - first + 2 * REACH)
     local, fade = span.local(positions), span.fade(positions).astype(np.float32)
-    return Lines(source, interpolation, local, fade, slice(1, -1, period))
+    return Lines(interpolation, local, fade, slice(1, -1, period))
 
 
-def interpolate(values: np.ndarray, lines: Sequence[Lines]) -> np.ndarray:
+def interpolate(values: np.ndarray, spans: Sequence[Span]) -> np.ndarray:
     """The signal's values (*axes, components) on a tile's lines."""
-    values = values[tuple(line.source for line in lines)]
-    for axis, line in reversed(list(enumerate(lines))):
-        values = along(axis, line.interpolation, values)
+    ends = [(span.samples.start - REACH, span.samples.stop + REACH) for span in spans]
+    sizes, values = values.shape, values[tuple(slice(max(low, 0), high) for low, high in ends)]
+    for axis, ((low, high), lines) in enumerate(zip(ends, lines_of(spans), strict=True)):
+        if low < 0 or high > sizes[axis]:
+            # Beyond the signal's edge, samples continue its slope: they mirror through the last.
+            padding = [(0, 0)] * values.ndim
+            padding[axis] = max(-low, 0), max(high - sizes[axis], 0)
+            values = np.pad(values, padding, "reflect", reflect_type="odd")
+        values = along(axis, lines.interpolation, values)
     return values
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from undula.fields.tiled import on_lattice
 from undula.fields.tiling import Tiling
-from undula.fitting.lessons import Lines, interpolate, lines_of, make_lesson
+from undula.fitting.lessons import interpolate, lines_of, make_lesson
 from undula.fitting.problem import Problem
 from undula.fitting.tiles import Attempt, Tile, prepare
 from undula.kernels.network import Network
@@ -27,7 +27,8 @@ class GridSource:
     def attempt(
         self, index: int, tile: Tile, network: Network, steps: int, rng: np.random.Generator
     ) -> Attempt:
-        lines, (values, shares) = self._lines(index), self._samples(index)
+        spans = self.tiling[index]
+        lines, (values, shares) = lines_of(spans), self._samples(index)
 
         def measure(network: Network, weights: np.ndarray) -> float:
             outputs = on_lattice(network, weights, [line.local[line.on_samples] for line in lines])
@@ -35,16 +36,13 @@ class GridSource:
 
         # The root keeps a tile right where it fades out: there the fade's slope shows its errors.
         weights = reduce(np.multiply.outer, [np.sqrt(line.fade) for line in lines])
-        lesson = make_lesson(lines, interpolate(self.problem.targets, lines), weights)
+        lesson = make_lesson(lines, interpolate(self.problem.targets, spans), weights)
         return prepare(tile, network, lesson, steps, rng, measure, float(shares.sum()))
-
-    def _lines(self, index: int) -> list[Lines]:
-        shape, spans = self.tiling.shape, self.tiling[index]
-        return [lines_of(span, size, len(shape)) for span, size in zip(spans, shape, strict=True)]
 
     def _samples(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The targets (samples, components) that the tile reaches, and its share in each."""
-        cut = tuple(slice(span.samples.start, span.samples.stop) for span in self.tiling[index])
-        fades = [line.fade[line.on_samples].astype(float) for line in self._lines(index)]
+        spans = self.tiling[index]
+        cut = tuple(slice(span.samples.start, span.samples.stop) for span in spans)
+        fades = [line.fade[line.on_samples].astype(float) for line in lines_of(spans)]
         shares = reduce(np.multiply.outer, fades).ravel()
         return self.problem.targets[cut].reshape(len(shares), -1), shares

@@ -5,6 +5,7 @@ PARAMETERS_PER_NAT * log(1 + e / t) parameters and leaves an error of e t / (e +
 the constant, were matched to trained tiles. Measured errors correct them tile by tile.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -38,9 +39,11 @@ class Survey:
         """Each tile's sum of squared errors."""
         return (self._counts / (1 / _ENERGIES + 1 / np.reshape(threshold, (-1, 1)))).sum(1)
 
-    def total_size(self, error: float) -> float:
-        """The parameters that all tiles need, to leave this sum of squared errors."""
-        return float(self.sizes(bisect(lambda t: self.errors(t).sum() < error)[0]).sum())
+    def density(self, error: float, budget: float = np.inf) -> float:
+        """Parameters a sample that leave this sum of squared errors, empty background aside."""
+        sizes = self.sizes(bisect(lambda t: self.errors(t).sum() < error)[0])
+        occupied = max(float(self._counts.any(1).mean()), 1 / len(sizes))
+        return min(float(sizes.sum()), budget) / (occupied * math.prod(self.tiling.shape))
 
     def thresholds(self, sizes: np.ndarray) -> np.ndarray:
         """The inverse of `sizes`."""

@@ -57,13 +57,13 @@ class TiledFit:
 
         # A survey of the smallest tiles tells how dense the field will be, and so which tiles suit.
         survey = Survey(problem.targets, choose_tiling(shape))
-        density = min(survey.total_size(self.allowed), budget) / math.prod(shape)
-        detail = survey.total_size(1e-5 * problem.targets.size) / math.prod(shape)  # 50 dB
+        density = survey.density(self.allowed, budget)
+        detail = survey.density(1e-5 * problem.targets.size)  # 50 dB
         tiling = choose_tiling(shape, density, detail, budget / (1 + components / 25))
         if tiling.counts != survey.tiling.counts:
             survey = Survey(problem.targets, tiling)
         extents = [size / count for size, count in zip(shape, tiling.counts, strict=True)]
-        depth = 4 if density < 0.4 and len(shape) > 1 else 3
+        depth = 4 if density < 0.4 and sum(size > 1 for size in shape) > 1 else 3
         self.ladder = build_ladder(extents, components, depth)
         self.allocator = Allocator(survey, self.ladder, budget - len(tiling))
         self.source = source(tiling) if source else GridSource(problem, tiling)
