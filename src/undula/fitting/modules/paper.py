@@ -7,19 +7,21 @@ Scoring them on every sample would add a third to the epoch.
 import math
 import time
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from undula.evaluation.metrics import decibels
+from undula.evaluation.overlap import iou_of
 from undula.fields.field import Frame
 from undula.fields.modules import ModuleField
 from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_device, choose_threads
 from undula.fitting.modules.gradients import on_grid
-from undula.fitting.modules.published import published_blueprint, published_schedule
-from undula.fitting.modules.runtime import seeded, training
+from undula.fitting.modules.published import in_training, published_blueprint, published_schedule
+from undula.fitting.modules.runtime import seeded, workers
 from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
 from undula.signals import to_values
@@ -38,11 +40,8 @@ class PaperFit:
         self.blueprint = published_blueprint(problem, options, occupancy)
         self.schedule = published_schedule(options.model, problem.count, occupancy)
         self.frame, self.shift = _from_zero(problem)
-        trained = self.blueprint.config | (
-            {"harmoniser": True} if "harmoniser" in self.blueprint.config else {}
-        )
         with seeded(options.seed):
-            self.network = replace(self.blueprint, config=trained).build().to(device)
+            self.network = in_training(self.blueprint).build().to(device)
         self.grid = on_grid(self.network, problem.targets, self.shift)
         self.optimiser = torch.optim.Adam(self.network.parameters(), fused=True)
 
@@ -66,23 +65,23 @@ class PaperFit:
 
     def run(self, progress: Progress) -> None:
         targets, checked = self.problem.targets, 0
-        with training(self.threads):
+        with workers(self.threads, self.grid.most_workers) as pool:
             try:
                 for step, samples in enumerate(self._batches(), 1):
                     self.optimiser.param_groups[0]["lr"] = self.schedule.rate(int(self.epochs))
                     self.optimiser.zero_grad()
                     wanted = targets[np.unravel_index(samples, targets.shape[:-1])] + self.shift
-                    self.grid.backward(samples, wanted)
+                    self.grid.backward(samples, wanted, pool)
                     self.optimiser.step()
                     self.visits += len(samples)
                     last = self._done() >= 1
                     if last or self.epochs.is_integer() or step - checked >= CHECK_EVERY:
-                        status, checked = self._check(), step
+                        status, checked = self._check(pool), step
                         progress(status)
                         if status.done >= 1:
                             return
             except KeyboardInterrupt:
-                self._check()
+                self._check(pool)
                 raise
 
     def _batches(self) -> Iterator[np.ndarray]:
@@ -95,9 +94,9 @@ class PaperFit:
         by_time = (time.perf_counter() - self.start) / (self.options.time or math.inf)
         return min(max(self.epochs / (self.options.epochs or self.schedule.epochs), by_time), 1)
 
-    def _check(self) -> Status:
+    def _check(self, pool: Executor) -> Status:
         """Score the weights as they are. It is `done` at the goal, and if training diverged."""
-        outputs, weights = self.grid.predict(self.probe), self._weights()
+        outputs, weights = self.grid.predict(self.probe, pool), self._weights()
         if not (np.isfinite(outputs).all() and weights.isfinite().all()):
             return Status(1, time.perf_counter() - self.start, self.epochs)
         description = self.frame.description
@@ -106,7 +105,7 @@ class PaperFit:
         squares = np.square((to_values(found) - to_values(truth)) / self.problem.peak)
         error, iou = (
             float(squares.sum()) / truth.size,
-            _iou(found, truth) if self.occupancy else None,
+            iou_of(found, truth) if self.occupancy else None,
         )
         reached = self._reached(weights, error, iou)
         if reached or error <= self.best[0]:
@@ -118,7 +117,8 @@ class PaperFit:
         problem, goal, wanted = self.problem, self.problem.goal, self.options.iou
         if iou is not None and wanted and 1 - iou <= NEAR * (1 - wanted):
             return (
-                _iou(problem.render(self._field(weights), self.threads), problem.samples) >= wanted
+                iou_of(problem.render(self._field(weights), self.threads), problem.samples)
+                >= wanted
             )
         if goal and error <= NEAR * goal.overall:
             rendered = problem.render(self._field(weights), self.threads)
@@ -142,8 +142,3 @@ def _from_zero(problem: Problem) -> tuple[Frame, np.ndarray]:
         shift = -targets.min(tuple(range(targets.ndim - 1)))
     shift = shift.astype(np.float32)
     return replace(frame, offset=frame.offset - frame.scale * shift), shift
-
-
-def _iou(found: np.ndarray, truth: np.ndarray) -> float:
-    union = np.count_nonzero(np.logical_or(found, truth))
-    return np.count_nonzero(np.logical_and(found, truth)) / union if union else 1.0

@@ -1,6 +1,7 @@
 """The paper preset's networks and training settings. docs/paper.md says where each comes from."""
 
 import inspect
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from undula.errors import UndulaError
@@ -30,8 +31,8 @@ class Schedule(NamedTuple):
 def published_schedule(model: str, samples: int, occupancy: bool) -> Schedule:
     rate = RATES.get(model, USUAL_RATE)
     if occupancy:
-        # WIRE takes 200,000 of 512^3 voxels a step. A smaller grid keeps as many steps an epoch.
-        return Schedule(200, max(200_000 * samples // 512**3, 4096), rate)
+        # WIRE's code takes 200,000 voxels a step. A small grid would get too few steps from that.
+        return Schedule(200, min(max(samples // 96, 4096), 200_000), rate)
     return Schedule(500, 4096, rate * min(4096 / samples, 1) if model == "wire" else rate)
 
 
@@ -62,6 +63,13 @@ def published_blueprint(problem: Problem, options: FitOptions, occupancy: bool) 
         within = scaled(middle).size + problem.frame.size <= options.params
         fits, too_large = (middle, too_large) if within else (fits, middle)
     return scaled(fits)
+
+
+def in_training(stored: Blueprint) -> Blueprint:
+    """INCODE trains with its harmoniser, of which a field keeps only the four numbers."""
+    if "harmoniser" not in stored.config:
+        return stored
+    return replace(stored, config=stored.config | {"harmoniser": True})
 
 
 def _times(size: Any, factor: float) -> Any:
