@@ -46,7 +46,7 @@ def sound(folder: Path) -> None:
     axes.plot(1000 * fine / rate, field(fine[:, None]).detach() / 2**15, label="the field")
     axes.plot(1000 * time[800:881], note[800:881], "k.", label="the samples")
     axes.set(xlabel="milliseconds", title=f"{field.parameter_count:,} numbers for {rate:,} samples")
-    axes.legend(loc="upper right")
+    axes.legend(loc="lower left")
     figure.savefig(folder / "signals-sound.png", dpi=90)
 
 

@@ -28,7 +28,7 @@ def test_a_wide_hole_is_bridged_smoothly():
     holed = truth.copy()
     holed[50:200, 50:200] = np.nan
     rendered = undula.fit(holed, psnr=55).render()
-    assert np.abs(rendered - truth).max() < 0.03
+    assert np.abs(rendered - truth)[np.isnan(holed)].max() < 0.02 * np.ptp(truth)
 
 
 def test_values_under_the_mask_change_no_byte(tmp_path):

@@ -34,7 +34,9 @@ class Allocator:
         hardness = ratio**TRUST
 
         def rungs(threshold: np.ndarray) -> np.ndarray:
-            wanted = self.nearest(survey.sizes(threshold / hardness))
+            asked = survey.sizes(threshold / hardness)
+            # A slope asks for very little, but as a constant it would become a visible step.
+            wanted = np.maximum(self.nearest(asked), asked > 0.5)
             return np.where(sizes[wanted] > least_growth * sizes[current], wanted, current)
 
         def error(threshold: np.ndarray) -> np.float64:

@@ -31,7 +31,7 @@ from undula.signals import Description, Signal
 
 MAX_AXES = 4
 CELLS_PER_POINT = 3
-SURFACE_WEIGHT = 0.1
+SURFACE_WEIGHT = 0.08
 """Of a point on the smooth surface in the loss, where a measured one has 1."""
 
 
@@ -128,12 +128,12 @@ class _PointSource(GridSource):
         low, high = np.array([(span.low, span.high) for span in spans]).T
         near = self.order[slice(*np.searchsorted(self.firsts, [low[0], high[0]]))]
         near = near[((self.indices[near] > low) & (self.indices[near] < high)).all(1)]
-        count = int(np.prod(high - low) / CELLS_PER_POINT) + 64
+        count = int(np.prod(high - low)) + 64
         extra = np.random.default_rng(index).uniform(low, high, (count, len(spans)))
         parts = np.moveaxis(surface, -1, 0)
         smooth = [map_coordinates(part, extra.T, order=1, mode="nearest") for part in parts]
         along = list(zip(spans, np.concatenate([self.indices[near], extra]).T, strict=True))
-        shares = CELLS_PER_POINT * np.prod([span.fade(x) for span, x in along], 0)
+        shares = np.prod([span.fade(x) for span, x in along], 0)
         shares[len(near) :] *= SURFACE_WEIGHT
         angles = np.array([ARC * span.local(x) for span, x in along], np.float32)
         return angles, np.concatenate([self.targets[near], np.stack(smooth, 1)]), shares
