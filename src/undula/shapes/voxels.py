@@ -84,7 +84,7 @@ class Voxels:
         return self.bricks[self.index[tuple(bricks)], *within] & (safe == cells).all(1)
 
     def windows(self, side: int, margin: int) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        """Cubes of cells that the surface comes near: their first cell, and a window around them."""
+        """Cubes of cells that the surface comes near: the first cell, and a window around each."""
         for corner in itertools.product(*(range(0, size, side) for size in self.shape)):
             low = [start - margin for start in corner]
             high = [min(a + side, n) + margin for a, n in zip(corner, self.shape, strict=True)]

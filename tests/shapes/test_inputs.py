@@ -1,0 +1,117 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import trimesh
+
+import undula
+from undula.shapes import inputs, is_shape
+from undula.shapes.inputs import read_shape
+
+TEXTS = {
+    "obj": ({}, b"", b"# caf\xe9\nmtllib gone.mtl\nusemtl \xe9\n"),
+    "off": ({}, b"OFF\n", b"OFF\n# caf\xe9\n"),
+    "ply": ({"encoding": "ascii"}, b"element vertex", b"comment caf\xe9\nelement vertex"),
+    "stl_ascii": ({}, b"solid ", b"solid caf\xe9"),
+}
+
+
+def exported(mesh, kind, **options):
+    data = mesh.export(file_type=kind, **options)
+    return data.encode() if isinstance(data, str) else data
+
+
+def volume(source):
+    return trimesh.Trimesh(*read_shape(source)).volume
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+def test_text_files_read_as_people_save_them(box, tmp_path, kind):
+    options, plain, accented = TEXTS[kind]
+    clean, path = exported(box, kind, **options), tmp_path / f"Box é.{kind[:3].upper()}"
+    for data in (
+        clean,
+        clean.replace(b"\n", b"\r\n"),
+        b"\xef\xbb\xbf" + clean,
+        clean.replace(plain, accented, 1),
+    ):
+        path.write_bytes(data)
+        assert volume(path) == pytest.approx(6)
+
+
+@pytest.mark.parametrize("kind", ["ply", "ply_ascii", "stl", "stl_ascii", "off", "glb"])
+@pytest.mark.parametrize("kept", [0.3, 0.9])
+def test_a_cut_off_file_is_refused(ball, tmp_path, kind, kept):
+    data = exported(ball, "ply", encoding="ascii") if kind == "ply_ascii" else exported(ball, kind)
+    (path := tmp_path / f"ball.{kind[:3]}").write_bytes(data[: int(kept * len(data))])
+    with pytest.raises(undula.UndulaError, match=r"cut off|whole"):
+        read_shape(path)
+
+
+def test_quads_are_split(tmp_path):
+    corners = "".join(f"v {x} {y} {z}\n" for x in (0, 1) for y in (0, 2) for z in (0, 3))
+    quads = "f 1 2 4 3\nf 5 7 8 6\nf 1 5 6 2\nf 3 4 8 7\nf 1 3 7 5\nf 2 6 8 4\n"
+    (path := tmp_path / "box.obj").write_text(corners + quads)
+    assert volume(path) == pytest.approx(6)
+
+
+def test_a_scene_places_and_mirrors_its_parts(box, tmp_path):
+    scene, mirror = trimesh.Scene(box), np.diag([-2.0, 1, 1, 1])
+    mirror[0, 3] = 10
+    scene.add_geometry(box, transform=mirror)
+    scene.export(path := tmp_path / "two.glb")
+    assert volume(path) == volume(scene) == pytest.approx(18)
+    assert read_shape(path).bounds[:, 0] == pytest.approx([-1.5, 13])
+
+
+CORNERS = "v 0 0 0\nv 1 0 0\nv 0 1 1\n"
+STRIPS = "ply\nformat ascii 1.0\nelement vertex 0\nelement tristrips 0\nend_header\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.obj", CORNERS, "point cloud"),
+        ("a.obj", "# nothing\n", "no faces"),
+        ("a.obj", CORNERS + "v 1 1 1\nf 1 2 4 3\n", "flat sheet"),
+        ("a.obj", CORNERS + "v 1 1 1.01\nf 1 2 4\nf 4 2 1\nf 1 3 4\nf 4 3 1\n", "encloses no cell"),
+        ("a.obj", CORNERS + "v nan 0 1\nf 1 2 3\nf 1 2 4\n", "NaN"),
+        ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 7\n", "outside the range"),
+        ("a.ply", STRIPS, "triangle strips"),
+        ("a.stl", "", "empty"),
+    ],
+)
+def test_what_has_no_inside_gets_its_cause_named(cli, tmp_path, name, text, cause):
+    (path := tmp_path / name).write_text(text)
+    run = cli("fit", path, "--resolution", 16)
+    assert run.status == 2
+    assert cause in run.err
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_limits_are_refused_at_once(box, monkeypatch):
+    with pytest.raises(undula.UndulaError, match="over the limit"):
+        undula.fit(box, resolution=4096)
+    monkeypatch.setattr(inputs, "MAX_FACES", 11)
+    with pytest.raises(undula.UndulaError, match="over the limit"):
+        undula.fit(box)
+
+
+def test_only_meshes_and_plain_boolean_volumes_are_shapes(box, ball_grid, tmp_path):
+    np.save(tmp_path / "ball.npy", ball_grid)
+    np.save(tmp_path / "scan.npy", ball_grid.astype(np.uint8))
+    assert all(map(is_shape, [box, "A.STL", ball_grid, tmp_path / "ball.npy"]))
+    others = ["a.png", ball_grid[0], ball_grid[..., :3], ball_grid * 1, tmp_path / "scan.npy"]
+    assert not any(map(is_shape, others))
+    assert not is_shape(ball_grid, channel_axis=0)
+    with pytest.raises(undula.UndulaError, match="false everywhere"):
+        undula.fit(ball_grid & False)
+
+
+def test_other_signals_do_not_import_the_mesh_libraries():
+    code = (
+        "import sys, undula.fitting.api, undula.fields.loading, undula.cli.batch;"
+        "sys.exit(bool({'trimesh', 'igl'} & sys.modules.keys()))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
