@@ -40,7 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("-o", "--output", type=Path, required=True, help="the picture")
     parser.add_argument("--resolution", type=int, default=128)
-    parser.add_argument("--seconds", type=float, default=12, help="of training for each model")
+    parser.add_argument("--seconds", type=float, default=18, help="of training for each model")
     parser.add_argument("--params", type=int, default=20_000)
     args = parser.parse_args()
 

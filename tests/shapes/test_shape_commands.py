@@ -83,6 +83,12 @@ def test_budgets_hold(ball, params):
     assert statuses[-1].done == pytest.approx(1)
 
 
+def test_epochs_end_a_fit_that_has_time_to_spare(ball):
+    field = undula.fit(ball, resolution=32, time=1000, epochs=30)
+    assert field.report["iou"] > 0.998
+    assert 29 < field.report["epochs"] <= 30
+
+
 def test_a_missed_goal_and_ctrl_c_both_leave_a_field(ball):
     assert undula.fit(ball, resolution=48, iou=1, params=150, epochs=1).report["reached"] is False
 
@@ -95,9 +101,12 @@ def test_a_missed_goal_and_ctrl_c_both_leave_a_field(ball):
     assert caught.value.field.report["iou"] > 0.95
 
 
-@pytest.mark.parametrize("model", ["fkan", "siren", "wire", "incode", "ffn"])
-def test_the_papers_protocol_gives_a_shape_in_the_meshs_units(ball, tmp_path, model):
-    options = {"model": model, "preset": "paper", "resolution": 12, "epochs": 2, "params": 3000}
+@pytest.mark.parametrize(
+    ("model", "preset"),
+    [("siren", "tiled"), *((m, "paper") for m in ("fkan", "siren", "wire", "incode", "ffn"))],
+)
+def test_any_model_gives_a_shape_in_the_meshs_units(ball, tmp_path, model, preset):
+    options = {"model": model, "preset": preset, "resolution": 12, "epochs": 2, "params": 3000}
     fitted = undula.fit(ball, **options)
     fitted.save(tmp_path / "ball.und")
     field = undula.load(tmp_path / "ball.und")

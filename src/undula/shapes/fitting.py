@@ -32,11 +32,17 @@ LEAST_SIZE, SKETCH_SIZE, USEFUL_SIZE = 100, 300, 700
 """Parameters of a tile with surface. A budget with less than the last for each gets fewer tiles."""
 GOAL_STEPS, BUDGET_STEPS = 1500, 10_000
 """For a tile of 1,000 parameters: in one round towards a goal, and in all under `params` alone."""
-PLAN = ((0.3, 0.08), (0.65, 0.17), (1, 0.4), (1, 0.5), (1, 0.6), (1, 1))
-"""Each round's part of the parameters, and its share of the training that is left."""
-SHORT_PLAN = ((0.5, 0.4), (1, 1))
-SHORT_SECONDS, SHORT_STEPS = 0.06, 800
-"""For each tile. With less, preparing the rounds and warming up would take most of it."""
+PLANS = (
+    ((1, 1),),
+    ((1, 0.7), (1, 1)),
+    ((0.65, 0.2), (1, 0.6), (1, 1)),
+    ((0.65, 0.17), (1, 0.4), (1, 0.6), (1, 1)),
+    ((0.65, 0.17), (1, 0.4), (1, 0.5), (1, 0.6), (1, 1)),
+)
+"""The rounds after the sketch: each one's part of the parameters, and share of the training left."""
+ROUND_STEPS, ROUND_SKETCHES = 400, 2.5
+"""What a round should have at the least, or preparing it and warming up would take most of it: a
+tile's steps, and its time in multiples of the sketch's."""
 MAX_ROUNDS, MAX_CLEANINGS = 12, 3
 
 
@@ -101,17 +107,23 @@ class ShapeFit:
 
     def _spend(self) -> None:
         """The best that the budget allows."""
-        options, left = self.options, 1.0
-        seconds = (options.time or math.inf) * self.threads / len(self.active)
-        short = seconds < SHORT_SECONDS or self._steps_left() / len(self.active) < SHORT_STEPS
-        for part, share in SHORT_PLAN if short else PLAN:
+        before = time.perf_counter()
+        self._sketch(0.3 * self.budget)
+        sketching, seconds = time.perf_counter() - before, self._seconds_left()
+        by_time = math.inf if seconds is None else seconds / (ROUND_SKETCHES * sketching)
+        by_steps = self._steps_left() / (ROUND_STEPS * len(self.active))
+        left = 1.0
+        for part, share in PLANS[int(np.clip(min(by_time, by_steps), 1, len(PLANS))) - 1]:
             tasks = self._tasks(self._grown(part * self.budget), BUDGET_STEPS * share * left)
             self._train(tasks, share, shown=share, stretch=True)
             left *= 1 - share
 
+    def _sketch(self, parameters: float) -> None:
+        """A small network for every tile with surface, which shows how hard each one is."""
+        self._train(self._tasks(self._grown(parameters), GOAL_STEPS / 2), 0.3, shown=0.1)
+
     def _reach(self, goal: float) -> None:
-        sketch = self._grown(min(SKETCH_SIZE * len(self.active), self.budget / 2))
-        self._train(self._tasks(sketch, GOAL_STEPS / 2), 0.4, shown=0.1)
+        self._sketch(min(SKETCH_SIZE * len(self.active), self.budget / 2))
         bounded, cleanings, stalls = not (self.options.time or self.options.epochs), 0, 0
         while not self.crew.halted and self._steps_left() >= len(self.active):
             if bounded and self.rounds == MAX_ROUNDS:
@@ -175,7 +187,9 @@ class ShapeFit:
             pace = share * self._steps_left() / sum(task.steps for task in tasks)
             pace, stretch = pace if stretch else min(pace, 1), False
             tasks = [task._replace(steps=max(task.steps * pace, 1)) for task in tasks]
-        seconds, bar = self._seconds_left(), shown * (1 - self._shown) / sum(t.cost for t in tasks)
+        # The clock never hurries the sketch: a tile that it fails is a hole in the shape.
+        seconds = self._seconds_left() if self.rounds > 1 else None
+        bar = shown * (1 - self._shown) / sum(task.cost for task in tasks)
         with closing(self.crew.run(tasks, attempt, seconds and share * seconds, stretch)) as done:
             for task, tile, steps in done:
                 wrong = self.source.records[task.tile].wrong

@@ -167,7 +167,7 @@ class ShapeSource:
         cell_targets = np.maximum(sizes, CLEARANCE * (1 + record.lapses / 2))
         cell_weights = LEAST_WEIGHT + 1 / (1 + (sizes / near) ** 2) + LAPSE_WEIGHT * record.lapses
 
-        drawn = rng.integers(patch.truth.shape, size=(len(sizes) // 2 + 200, 3))
+        drawn = rng.integers(patch.truth.shape, size=(len(sizes) // 3 + 200, 3))
         far = np.concatenate([drawn, record.doubts])
         depths = self._depths(far + patch.low)
         far_targets = DEEP * np.arcsinh(depths / DEEP)
