@@ -39,7 +39,7 @@ PLANS = (
     ((0.65, 0.17), (1, 0.4), (1, 0.6), (1, 1)),
     ((0.65, 0.17), (1, 0.4), (1, 0.5), (1, 0.6), (1, 1)),
 )
-"""The rounds after the sketch: each one's part of the parameters, and share of the training left."""
+"""The rounds after the sketch: each one's part of the parameters and share of what is left."""
 ROUND_STEPS, ROUND_SKETCHES = 400, 2.5
 """What a round should have at the least, or preparing it and warming up would take most of it: a
 tile's steps, and its time in multiples of the sketch's."""

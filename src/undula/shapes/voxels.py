@@ -31,7 +31,7 @@ class Voxels:
                 block = np.pad(block, [(0, -size % BRICK) for size in block.shape])
             a, b, c = (size // BRICK for size in block.shape)
             bricks = block.reshape(a, BRICK, b, BRICK, c, BRICK).transpose(0, 2, 4, 1, 3, 5).copy()
-            rows = bricks.all((3, 4, 5)).astype(np.int32)
+            rows = np.where(bricks.all((3, 4, 5)), FULL, EMPTY)
             mixed = bricks.any((3, 4, 5)) & (rows != FULL)
             kept.append(bricks[mixed])
             rows[mixed] = count + np.arange(len(kept[-1]))
