@@ -16,8 +16,8 @@ from undula.fitting.modules.cohort import Cohort, tile_table
 from undula.fitting.modules.recipes import RECIPES, Recipe, build_ladder
 from undula.fitting.modules.runtime import seeded
 from undula.fitting.modules.tiled import pace
-from undula.fitting.modules.variants import VARIANTS
 from undula.fitting.options import FitOptions
+from undula.nn.registry import MODELS
 
 PHOTOS = data.astronaut(), data.coffee(), data.chelsea(), data.rocket()
 PATCHES = [photo[at : at + 32, 200:232] / 255 for photo in PHOTOS for at in (100, 200)]
@@ -29,11 +29,7 @@ KNOBS = "rate", "bandwidth", "first_rate"
 def score(name: str, recipe: Recipe) -> float:
     """The mean PSNR of the patches, each as one tile."""
     RECIPES[name] = recipe
-    options = (
-        FitOptions(model=name)
-        if name not in VARIANTS
-        else FitOptions(model=VARIANTS[name][0], activation=name)
-    )
+    options = FitOptions(model=name, activation="sine" if name == "fkan" else None)
     blueprint = min(build_ladder(options, (32, 32), 3, 1.05), key=lambda b: abs(b.size - SIZE))
     rng, spans = np.random.default_rng(0), Tiling.whole((32, 32))[0]
     tables = [tile_table(patch, spans, rng) for patch in PATCHES]
@@ -46,7 +42,7 @@ def score(name: str, recipe: Recipe) -> float:
 
 def search(name: str) -> None:
     """Double or halve each knob in turn for as long as that helps."""
-    best = RECIPES[name]
+    best = RECIPES.get(name, Recipe())
     first = top = score(name, best)
     for knob in KNOBS:
         for factor in 2, 0.5:
@@ -62,5 +58,5 @@ def search(name: str) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or list(RECIPES):
+    for name in sys.argv[1:] or list(MODELS):
         search(name)

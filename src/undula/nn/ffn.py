@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class PositionalEncoding(nn.Module):
-    """x, sin(pi f x) and cos(pi f x), for `count` frequencies f from 1 to `scale` in equal ratios."""
+    """x, sin(pi f x) and cos(pi f x), for `count` frequencies f in equal ratios up to `scale`."""
 
     def __init__(self, in_features: int, count: int, scale: float) -> None:
         super().__init__()

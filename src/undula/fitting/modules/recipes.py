@@ -1,7 +1,7 @@
 """Each model at the size of a tile: its arguments for a width, and how fast it learns.
 
-The numbers come from `benchmarks/paper_tuning.py`, which gives every model the same search on
-scikit-image's photographs.
+The numbers come from `benchmarks/paper_tuning.py`, which gives each model the same search on
+scikit-image's photographs. A variant takes its model's numbers.
 """
 
 import math
@@ -56,21 +56,18 @@ class Recipe(NamedTuple):
     bandwidth: float = 0.6
     """That frequency for each unit of width. Detailed tiles get wide networks, so it follows the
     signal, up to the signal's Nyquist limit."""
-    rate: float = 0.02
+    rate: float = 0.08
     first_rate: float = 1.0
     """A factor on it for the first layer."""
 
 
 RECIPES = {
-    "sine": Recipe(_fkan),
-    "gated": Recipe(_fkan),
-    "tanh": Recipe(_fkan),
-    "siren": Recipe(_siren, first_rate=0.25),
-    "wire": Recipe(_wire, first_rate=0.25),
-    "incode": Recipe(_incode, first_rate=0.25),
-    "complex": Recipe(_wire, first_rate=0.25),
-    "ffn": Recipe(_ffn),
-    "gaussian": Recipe(_gaussian),
+    "fkan": Recipe(_fkan, bandwidth=1.2),
+    "siren": Recipe(_siren, first_rate=0.125),
+    "wire": Recipe(_wire, bandwidth=0.3, first_rate=0.25),
+    "incode": Recipe(_incode, bandwidth=0.3, rate=0.04, first_rate=0.0625),
+    "ffn": Recipe(_ffn, first_rate=0.5),
+    "gaussian": Recipe(_gaussian, first_rate=0.5),
 }
 """By activation, or else by model. Any other model needs only `width` and `hidden_layers`."""
 

@@ -55,8 +55,7 @@ class TiledModuleFit:
         self.allowed = MARGIN * problem.level * targets.size if problem.goal else 0.0
         if occupancy and options.iou:
             self.allowed = SHAPE_ERROR * float(survey.errors(1e9).sum())
-        density = min(survey.total_size(self.allowed), budget) / math.prod(shape)
-        detail = survey.total_size(1e-5 * targets.size) / math.prod(shape)
+        density, detail = survey.density(self.allowed, budget), survey.density(1e-5 * targets.size)
         self.tiling = tiling = choose_tiling(shape, density, detail, budget / (1 + least / 25))
         if tiling.counts != survey.tiling.counts:
             survey = Survey(targets, tiling)
@@ -113,8 +112,8 @@ class TiledModuleFit:
                     paces = [pace(step, done, steps)] * len(cohorts)
                     list(pool.map(Cohort.step, cohorts.values(), paces))
                     step, self.visits = step + 1, self.visits + visits
-                    # The clock's share looks a step ahead, so that the last step ends in time.
-                    elapsed = (time.perf_counter() - begun) * (step + 1) / step
+                    # The clock looks ahead, so that one more step and the scoring end in time.
+                    elapsed = (time.perf_counter() - begun) * (step + 3) / step
                     done = min(max(step / steps, elapsed / seconds), 1)
                     if int(done * REPORTS) > reported and (step % 8 == 0 or done == 1):
                         reported = int(done * REPORTS)
