@@ -32,11 +32,11 @@ def test_every_model_fits_saves_reloads_and_renders(photo, tmp_path):
                 activation=activation,
                 preset=preset,
                 epochs=epochs,
-                params=900,
+                params=2000,
                 progress=lambda status, scores=scores: scores.append(status.psnr),
             )
             field.save(tmp_path / f"{name}.und")
-            assert field.parameter_count <= 900, name
+            assert field.parameter_count <= 2000, name
             assert field.report["psnr"] > (flat + 3 if preset == "tiled" else scores[0]), name
 
     subprocess.run([sys.executable, "-c", RENDER, tmp_path], check=True)

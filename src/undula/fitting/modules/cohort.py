@@ -38,15 +38,14 @@ def tile_table(targets: np.ndarray, spans: Sequence[Span], rng: np.random.Genera
     A row holds a point's local coordinates, its targets, its weight in the loss, and the tile's
     share in it, which is zero off the grid.
     """
-    axes = len(spans)
-    lines = [lines_of(span, size, axes) for span, size in zip(spans, targets.shape, strict=False)]
+    lines = lines_of(spans)
     fade = reduce(np.multiply.outer, [line.fade for line in lines])
     sampled = np.zeros(fade.shape, bool)
     sampled[tuple(line.on_samples for line in lines)] = True
     chosen = sampled | (rng.random(fade.shape) < BETWEEN * sampled.sum() / (~sampled).sum())
     at = tuple(rng.permutation(np.argwhere(chosen)).T)
     local = [line.local[index] for line, index in zip(lines, at, strict=True)]
-    columns = *local, interpolate(targets, lines)[at], np.sqrt(fade[at]), fade[at] * sampled[at]
+    columns = *local, interpolate(targets, spans)[at], np.sqrt(fade[at]), fade[at] * sampled[at]
     return np.column_stack(columns).astype(np.float32)
 
 
