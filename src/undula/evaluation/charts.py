@@ -79,6 +79,8 @@ def _near_one(panel: Axes) -> None:
     panel.set_yscale("function", functions=(forward, inverse))
     panel.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     panel.set_ylim(0, 1)
+    for line in panel.lines:
+        line.set_clip_on(False)
 
 
 def _figure(count: int) -> tuple[Figure, list[Axes]]:

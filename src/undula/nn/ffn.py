@@ -2,6 +2,7 @@
 Domains"."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -62,7 +63,7 @@ class FFN(nn.Module):
         if encoding not in ENCODINGS:
             raise ValueError(f"encoding is {encoding!r}; choose from {', '.join(ENCODINGS)}.")
         kind, usual_count, usual_scale = ENCODINGS[encoding]
-        self.encoding = kind(in_features, frequencies or usual_count, scale or usual_scale)
+        self.encoding: Any = kind(in_features, frequencies or usual_count, scale or usual_scale)
         self.layers = nn.ModuleList([nn.Linear(self.encoding.out_features, width)])
         self.layers.extend(nn.Linear(width, width) for _ in range(hidden_layers))
         self.output = nn.Linear(width, out_features)

@@ -42,7 +42,7 @@ class GridNetwork:
             for span in Tiling.whole(shape)[0]
         ]
 
-    def shared(self) -> list[Tensor]:
+    def shared(self, pool: Executor) -> list[Tensor]:
         return []
 
     def outputs(self, indices: list[Tensor], shared: list[Tensor]) -> Tensor:
@@ -56,7 +56,7 @@ class GridNetwork:
 
     @torch.no_grad()
     def predict(self, samples: np.ndarray, pool: Executor) -> np.ndarray:
-        shared = self.shared()
+        shared = self.shared(pool)
 
         def chunk_outputs(indices: list[Tensor]) -> Tensor:
             with torch.no_grad(), LinearAsConvolution():
@@ -66,7 +66,7 @@ class GridNetwork:
 
     def backward(self, samples: np.ndarray, targets: np.ndarray, pool: Executor) -> None:
         """Add the gradient of the mean squared error, and of any penalty, to the weights'."""
-        shared = self.shared()
+        shared = self.shared(pool)
         leaves = [tensor.detach().requires_grad_() for tensor in shared]
         inputs = [*leaves, *self.network.parameters()]
 
@@ -85,7 +85,8 @@ class GridNetwork:
                     tensor.grad = gradient.contiguous()
         if (penalty := self.penalty(leaves)) is not None:
             penalty.backward()
-        torch.autograd.backward(shared, [leaf.grad for leaf in leaves])
+        # No two of these share a weight, so their order cannot change a sum.
+        list(pool.map(Tensor.backward, shared, [leaf.grad for leaf in leaves]))
 
     def _chunks(self, samples: np.ndarray) -> list[list[Tensor]]:
         indices = torch.from_numpy(np.stack(np.unravel_index(samples, self.shape))).to(self.device)
@@ -99,9 +100,12 @@ class TabledFKAN(GridNetwork):
         super().__init__(network, shape)
         self.bases = [network.fourier.basis(line) for line in self.lines]
 
-    def shared(self) -> list[Tensor]:
-        with LinearAsConvolution():
-            return [self.network.fourier.term(*item) for item in enumerate(self.bases)]
+    def shared(self, pool: Executor) -> list[Tensor]:
+        def table(axis: int) -> Tensor:
+            with LinearAsConvolution():
+                return self.network.fourier.term(axis, self.bases[axis])
+
+        return list(pool.map(table, range(len(self.bases))))
 
     def outputs(self, indices: list[Tensor], shared: list[Tensor]) -> Tensor:
         first, *others = map(functional.embedding, indices, shared)
@@ -121,7 +125,7 @@ class GuidedINCODE(GridNetwork):
         targets = targets.repeat(-(-LEAST_GUIDE_SIDE // shape[-1]), axis=-2)
         self.guide = torch.tensor(targets + shift, dtype=torch.float32, device=self.device)
 
-    def shared(self) -> list[Tensor]:
+    def shared(self, pool: Executor) -> list[Tensor]:
         return [self.network.harmonise(self.guide)]
 
     def penalty(self, shared: list[Tensor]) -> Tensor:
@@ -135,5 +139,6 @@ def on_grid(network: nn.Module, targets: np.ndarray, shift: np.ndarray) -> GridN
         return GuidedINCODE(network, targets, shift)
     if isinstance(network, FKAN) and network.activation is gated and network.norm.weight.is_cpu:
         network.activation = fused_gated()
-    tabled = isinstance(network, FKAN) and sum(shape) <= MAX_LINES
-    return (TabledFKAN if tabled else GridNetwork)(network, shape)
+    if isinstance(network, FKAN) and sum(shape) <= MAX_LINES:
+        return TabledFKAN(network, shape)
+    return GridNetwork(network, shape)

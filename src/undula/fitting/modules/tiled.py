@@ -115,7 +115,7 @@ class TiledModuleFit:
                     # The clock looks ahead, so that one more step and the scoring end in time.
                     elapsed = (time.perf_counter() - begun) * (step + 3) / step
                     done = min(max(step / steps, elapsed / seconds), 1)
-                    if int(done * REPORTS) > reported and (step % 8 == 0 or done == 1):
+                    if int(done * REPORTS) > reported and (step % 12 == 0 or done == 1):
                         reported = int(done * REPORTS)
                         self._shown = shown + (1 - shown) * done * (0.7 if self.has_goal else 1)
                         self._report(cohorts)
@@ -145,7 +145,7 @@ class TiledModuleFit:
     def _report(self, cohorts: dict[tuple[int, ...], Cohort]) -> None:
         faults = np.array([(tile.error, tile.flips) for tile in self.tiles]).T
         for members, cohort in cohorts.items():
-            faults[:, members] = np.fmin(faults[:, members], cohort.measure(BATCH))
+            faults[:, members] = np.fmin(faults[:, members], cohort.measure(2 * BATCH))
         error, flips = faults.sum(1).tolist()
         status = Status(self._shown, time.perf_counter() - self.start, self.epochs)
         if self.occupancy:
