@@ -2,13 +2,14 @@
 Domains"."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
 class PositionalEncoding(nn.Module):
-    """x, sin(pi f x) and cos(pi f x), for `count` frequencies f from 1 to `scale` in equal ratios."""
+    """x, sin(pi f x) and cos(pi f x), for `count` frequencies f in equal ratios up to `scale`."""
 
     def __init__(self, in_features: int, count: int, scale: float) -> None:
         super().__init__()
@@ -62,7 +63,7 @@ class FFN(nn.Module):
         if encoding not in ENCODINGS:
             raise ValueError(f"encoding is {encoding!r}; choose from {', '.join(ENCODINGS)}.")
         kind, usual_count, usual_scale = ENCODINGS[encoding]
-        self.encoding = kind(in_features, frequencies or usual_count, scale or usual_scale)
+        self.encoding: Any = kind(in_features, frequencies or usual_count, scale or usual_scale)
         self.layers = nn.ModuleList([nn.Linear(self.encoding.out_features, width)])
         self.layers.extend(nn.Linear(width, width) for _ in range(hidden_layers))
         self.output = nn.Linear(width, out_features)
