@@ -22,7 +22,8 @@ def test_a_real_mesh_comes_back_closed_and_in_place(name, tmp_path):
     field.export(tmp_path / "back.stl", View())
     mesh = trimesh.load_mesh(tmp_path / "back.stl")
     assert mesh.is_volume
-    assert mesh.bounds == pytest.approx(source.bounds, abs=0.05 * source.extents.max())
+    slack = 0.06 if "Truck" in name else 0.03  # Its mirrors are thinner than these cells.
+    assert mesh.bounds == pytest.approx(source.bounds, abs=slack * source.extents.max())
     if name in CLOSED:
         assert mesh.volume == pytest.approx(source.volume, rel=0.025)
 

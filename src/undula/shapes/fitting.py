@@ -108,7 +108,7 @@ class ShapeFit:
     def _spend(self) -> None:
         """The best that the budget allows."""
         before = time.perf_counter()
-        self._sketch(0.3 * self.budget)
+        self._sketch()
         sketching, seconds = time.perf_counter() - before, self._seconds_left()
         by_time = math.inf if seconds is None else seconds / (ROUND_SKETCHES * sketching)
         by_steps = self._steps_left() / (ROUND_STEPS * len(self.active))
@@ -118,12 +118,13 @@ class ShapeFit:
             self._train(tasks, share, shown=share, stretch=True)
             left *= 1 - share
 
-    def _sketch(self, parameters: float) -> None:
+    def _sketch(self) -> None:
         """A small network for every tile with surface, which shows how hard each one is."""
-        self._train(self._tasks(self._grown(parameters), GOAL_STEPS / 2), 0.3, shown=0.1)
+        rungs = self._grown(min(SKETCH_SIZE * len(self.active), 0.4 * self.budget))
+        self._train(self._tasks(rungs, GOAL_STEPS / 2), 0.3, shown=0.1)
 
     def _reach(self, goal: float) -> None:
-        self._sketch(min(SKETCH_SIZE * len(self.active), self.budget / 2))
+        self._sketch()
         bounded, cleanings, stalls = not (self.options.time or self.options.epochs), 0, 0
         while not self.crew.halted and self._steps_left() >= len(self.active):
             if bounded and self.rounds == MAX_ROUNDS:
