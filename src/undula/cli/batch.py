@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from undula.errors import UndulaError
+from undula.shapes import MESH_SUFFIXES
 from undula.signals import SUFFIXES, stem
 
 
@@ -16,7 +17,7 @@ def find_inputs(paths: Sequence[Path]) -> dict[Path, Path]:
             inside = {
                 file: file.relative_to(path)
                 for file in sorted(path.rglob("*"))
-                if file.name.lower().endswith(tuple(SUFFIXES))
+                if file.name.lower().endswith(SUFFIXES + MESH_SUFFIXES)
                 and file.is_file()
                 and not any(part.startswith(".") for part in file.relative_to(path).parts)
             }

@@ -40,5 +40,6 @@ def run(args: argparse.Namespace) -> int:
         "bytes": args.output.stat().st_size,
         "seconds": round(time.perf_counter() - start, 3),
     }
-    emit(result, f"{args.output}: {format_shape(facts['shape'])}", as_json=args.json)
+    size = f"{facts['faces']:,} triangles" if "faces" in facts else format_shape(facts["shape"])
+    emit(result, f"{args.output}: {size}", as_json=args.json)
     return 0

@@ -16,11 +16,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from undula import shapes
     from undula.cli.summary import describe_quality
 
-    scores = _score_samples(args)
+    if not _are_shapes(args):
+        scores = _score_samples(args)
+    elif args.mask or args.channel_axis is not None:
+        raise UndulaError("A mask or a channel axis does not apply to shapes; leave it out.")
+    else:
+        scores = shapes.score(args.reference, args.other)
     emit({"input": str(args.other)} | scores, describe_quality(scores), as_json=args.json)
     return 0
+
+
+def _are_shapes(args: argparse.Namespace) -> bool:
+    from undula.shapes import MESH_SUFFIXES, is_shape
+    from undula.storage.container import read_container
+
+    if args.other.suffix.lower() in MESH_SUFFIXES:
+        return True
+    if args.other.suffix.lower() == ".und":
+        fitted = read_container(args.other).kind == "shape"
+        return fitted or args.reference.suffix.lower() in MESH_SUFFIXES
+    return is_shape(args.reference, args.channel_axis)
 
 
 def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:

@@ -23,6 +23,8 @@ def summarise(field: Field, path: Path) -> dict[str, Any]:
 
 
 def describe_signal(summary: dict[str, Any]) -> str:
+    if summary["kind"] == "shape":
+        return f"shape of {format_shape(summary['shape'])} cells"
     text = f"{format_shape(summary['shape'])} {summary['dtype']} {summary['kind']}"
     if summary["channel_axis"] is None:
         text += ", no channel axis" * (summary["kind"] == "array")
@@ -36,5 +38,6 @@ def describe_signal(summary: dict[str, Any]) -> str:
 
 def describe_quality(scores: dict[str, Any]) -> str:
     forms = {"psnr": "PSNR {:.2f} dB", "ssim": "SSIM {:.4f}", "iou": "IoU {:.5f}"}
+    forms["chamfer"] = "Chamfer distance {:.3g}"
     parts = [form.format(scores[key]) for key, form in forms.items() if scores.get(key) is not None]
     return "exact" if scores.get("psnr", 0) is None else ", ".join(parts)

@@ -5,10 +5,14 @@ from pathlib import Path
 
 from undula.errors import UndulaError, reading
 from undula.fields.field import Field
+from undula.fields.modules import ModuleField
 from undula.fields.tiled import TiledField
+from undula.shapes.field import ShapeField
 from undula.storage.container import read_container
 
-FIELDS: dict[str, type[Field]] = {field.kind: field for field in (TiledField,)}
+FIELDS: dict[str, type[Field]] = {
+    field.kind: field for field in (TiledField, ModuleField, ShapeField)
+}
 
 
 def load(path: str | os.PathLike[str]) -> Field:

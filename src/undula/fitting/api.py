@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from undula import signals
+from undula import shapes, signals
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.grids import format_shape
@@ -57,6 +57,8 @@ def open_subject(source: Source, mask: Source | None, options: FitOptions) -> Su
         hidden = read_signal(np.ma.getmaskarray(source), options.channel_axis).samples.any(-1)
         given = True if mask is None else read_mask(mask, hidden.shape)
         return SampledSubject(signal, ~hidden & given, options)
+    if shapes.is_shape(source, options.channel_axis):
+        return shapes.ShapeSubject(source, mask, options)
     return SampledSubject(read_signal(source, options.channel_axis), mask, options)
 
 

@@ -13,7 +13,7 @@ from undula.errors import UndulaError
 from undula.signals.limits import check_input_size
 from undula.signals.metadata import FORMS, matches
 
-KINDS = {"image", "volume", "sound", "array"}
+KINDS = {"image", "volume", "sound", "array", "shape"}
 DTYPES = {
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
@@ -63,7 +63,7 @@ class Description:
     """Everything about a signal but its samples. It is stored in the `.und` header."""
 
     kind: str
-    """One of "image", "volume", "sound" and "array"."""
+    """One of "image", "volume", "sound", "array" and "shape"."""
     shape: tuple[int, ...]
     """Samples along each axis, without the channels."""
     channels: int
