@@ -1,7 +1,8 @@
 """Each model at the size of a tile: its arguments for a width, and how fast it learns.
 
 The numbers come from `benchmarks/paper_tuning.py`, which gives each model the same search on
-scikit-image's photographs. A variant takes its model's numbers.
+scikit-image's photographs. WIRE's envelope is the best of three widths, by the same score. The
+variants had no search of their own.
 """
 
 import math
@@ -39,7 +40,12 @@ def _incode(width: int, axes: int, top: float) -> Config:
 
 
 def _wire(width: int, axes: int, top: float) -> Config:
-    return _plain(width, axes, top) | {"frequency": 1.0, "scale": 0.5, "zoom": axes**0.5 * top}
+    return _plain(width, axes, top) | {"frequency": 1.0, "scale": 0.125, "zoom": axes**0.5 * top}
+
+
+def _complex_wire(width: int, axes: int, top: float) -> Config:
+    # A complex unit peaks at exp((frequency / 2 scale)^2), so its envelope cannot be as wide.
+    return _wire(width, axes, top) | {"scale": 0.5}
 
 
 def _ffn(width: int, axes: int, top: float) -> Config:
@@ -64,7 +70,8 @@ class Recipe(NamedTuple):
 RECIPES = {
     "fkan": Recipe(_fkan, bandwidth=1.2),
     "siren": Recipe(_siren, first_rate=0.125),
-    "wire": Recipe(_wire, bandwidth=0.3, first_rate=0.25),
+    "wire": Recipe(_wire, first_rate=0.125),
+    "complex": Recipe(_complex_wire, bandwidth=0.3, first_rate=0.25),
     "incode": Recipe(_incode, bandwidth=0.3, rate=0.04, first_rate=0.0625),
     "ffn": Recipe(_ffn, first_rate=0.5),
     "gaussian": Recipe(_gaussian, first_rate=0.5),
