@@ -2,7 +2,6 @@
 Domains"."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +36,10 @@ class GaussianEncoding(nn.Module):
         return torch.cat([angles.sin(), angles.cos()], -1)
 
 
-ENCODINGS = {"positional": (PositionalEncoding, 4, 8.0), "gaussian": (GaussianEncoding, 256, 10.0)}
+ENCODINGS: dict[str, tuple[type[PositionalEncoding | GaussianEncoding], int, float]] = {
+    "positional": (PositionalEncoding, 4, 8.0),
+    "gaussian": (GaussianEncoding, 256, 10.0),
+}
 """Each with its usual count of frequencies and their scale."""
 
 
@@ -63,7 +65,7 @@ class FFN(nn.Module):
         if encoding not in ENCODINGS:
             raise ValueError(f"encoding is {encoding!r}; choose from {', '.join(ENCODINGS)}.")
         kind, usual_count, usual_scale = ENCODINGS[encoding]
-        self.encoding: Any = kind(in_features, frequencies or usual_count, scale or usual_scale)
+        self.encoding = kind(in_features, frequencies or usual_count, scale or usual_scale)
         self.layers = nn.ModuleList([nn.Linear(self.encoding.out_features, width)])
         self.layers.extend(nn.Linear(width, width) for _ in range(hidden_layers))
         self.output = nn.Linear(width, out_features)
