@@ -1,0 +1,19 @@
+"""Train, use and study a Hidden Waves autoencoder."""
+
+import argparse
+
+from undula.cli.waves import train
+
+ACTIONS = {"train": train}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    for name, module in ACTIONS.items():
+        action = actions.add_parser(name, help=module.__doc__, description=module.__doc__)
+        action.set_defaults(action=module.run)
+        module.configure(action)
+
+
+def run(args: argparse.Namespace) -> int:
+    return args.action(args)

@@ -1,0 +1,59 @@
+"""Flags and messages that several `undula waves` actions share."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from undula.cli.console import say
+from undula.errors import UndulaError
+from undula.waves.config import DEVICES
+
+if TYPE_CHECKING:
+    from undula.waves.model import HiddenWaves
+
+SKIPPED_SHOWN = 5
+
+
+def add_threads_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="CPU threads (default: all cores)")
+
+
+def add_device_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", choices=DEVICES, default="auto", help="auto is CUDA if present, else the CPU"
+    )
+    add_threads_flag(parser)
+
+
+def add_model_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", type=Path, metavar="MODEL_DIR", help="a trained model (default: the bundled one)"
+    )
+
+
+def use_threads(threads: int | None) -> None:
+    if threads is None:
+        return
+    if threads < 1:
+        raise UndulaError(f"Got {threads} for threads; give a whole number of at least 1.")
+
+    import torch
+
+    torch.set_num_threads(threads)
+
+
+def load_model(folder: Path | None, args: argparse.Namespace) -> "HiddenWaves":
+    use_threads(args.threads)
+
+    from undula.waves.devices import choose_device
+    from undula.waves.model import HiddenWaves
+
+    return HiddenWaves.from_pretrained(folder).to(choose_device(args.device))
+
+
+def report_skipped(reasons: Sequence[str]) -> None:
+    if reasons:
+        say(f"Unreadable images skipped: {len(reasons):,}.")
+    for reason in reasons[:SKIPPED_SHOWN]:
+        say(f"  {reason}")

@@ -1,0 +1,194 @@
+"""What a model is and how it is trained. Each field is also a flag of `undula waves train`."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from undula.errors import UndulaError
+
+START_OFFSETS = {"centre": 0.0, "inner": 1 / 8, "scattered": 1 / 4, "outer": 3 / 8, "corners": 0.5}
+"""Table 12: how far four starts lie from the centre on each axis, as a share of the map."""
+DEVICES = ("auto", "cpu", "cuda", "mps")
+
+
+def _option(default: Any, help: str, *, choices: tuple[str, ...] = (), least: int = 1) -> Any:
+    return field(default=default, metadata={"help": help, "choices": choices, "least": least})
+
+
+def _check_options(config: Any) -> None:
+    for option in fields(config):
+        value, choices = getattr(config, option.name), option.metadata["choices"]
+        if choices:
+            valid, wanted = value in choices, f"one of {', '.join(choices)}"
+        elif option.type is bool:
+            valid, wanted = isinstance(value, bool), "true or false"
+        else:
+            least, whole = option.metadata["least"], option.type is int
+            valid = isinstance(value, int if whole else int | float) and least <= value < math.inf
+            wanted = f"a {'whole ' * whole}number of at least {least}"
+        if not valid:
+            raise UndulaError(f"Got {value!r} for {option.name.replace('_', '-')}; give {wanted}.")
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The architecture, as stored in config.json.
+
+    Released models must keep their meaning and their hash: never change a default here, and give a
+    new field the default that means what its absence did. Presets are free to change.
+    """
+
+    channels: int = _option(16, "C, the number of wave equations", least=2)
+    paths: int = _option(2, "M, the number of initial conditions of a patch")
+    patch: int = _option(16, "side in pixels of the square that one set of waves covers")
+    map_size: int = _option(4, "side in cells of a patch's feature map", least=2)
+    starts: str = _option("scattered", "where the paths start", choices=tuple(START_OFFSETS))
+    speeds: str = _option("complex", "kind of wave speeds", choices=("complex", "real", "ones"))
+    generator: str = _option(
+        "waves",
+        "what makes the feature map: waves, or one of the paper's two controls",
+        choices=("waves", "convolution", "repetition"),
+    )
+    position_embedding: bool = _option(
+        False, "add a learned vector to each cell; all-one speeds and repetition always do"
+    )
+    encoder: str = _option("small", "the encoder", choices=("small", "mobile-former"))
+    pooling: str = _option(
+        "linear", "how features become initial conditions", choices=("linear", "attention")
+    )
+    decoder: str = _option("small", "the decoder", choices=("small", "paper"))
+    width: int = _option(64, "channels of the small encoder and decoder")
+    blocks: int = _option(4, "residual blocks of the small decoder; its encoder has 1 + half")
+
+    def __post_init__(self) -> None:
+        _check_options(self)
+        if self.patch % self.encoder_stride:
+            raise UndulaError(
+                f"The {self.encoder} encoder cannot take a patch of {self.patch} pixels; "
+                f"give a multiple of {self.encoder_stride}."
+            )
+        if self.patch % self.map_size:
+            raise UndulaError(
+                f"A map of {self.map_size} cells does not divide a patch of {self.patch} pixels; "
+                "choose a map size that does."
+            )
+        if self.decoder == "paper" and self.cell not in (2, 4, 8, 16):
+            raise UndulaError(
+                f"The paper has no decoder that enlarges {self.cell} times; "
+                "make the patch 2, 4, 8 or 16 times the map size."
+            )
+        if self.generator == "convolution" and (
+            self.map_size.bit_count() > 1 or self.paths * self.channels % 4
+        ):
+            raise UndulaError(
+                "The convolutional control doubles a 2x2 map; give a map size that is a power of "
+                "two, and paths times channels that is a multiple of 4."
+            )
+
+    @property
+    def cell(self) -> int:
+        """Pixels along the side of one cell of the map."""
+        return self.patch // self.map_size
+
+    @property
+    def encoder_stride(self) -> int:
+        return 8 if self.encoder == "small" else 16
+
+    @property
+    def image_side(self) -> int:
+        """Side of the squares that it is evaluated on: the paper's 256 pixels, or one patch."""
+        return max(256, self.patch)
+
+    def latent_size(self, height: int, width: int) -> int:
+        """Numbers that stand for an image of this size."""
+        patches = math.ceil(height / self.patch) * math.ceil(width / self.patch)
+        return patches * self.paths * self.channels
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    """Everything that decides the trained weights, beside the model and the images."""
+
+    steps: int = _option(30_000, "optimiser steps; 0 leaves the length to --epochs", least=0)
+    epochs: int = _option(0, "passes over the images, in place of --steps", least=0)
+    batch_size: int = _option(16, "crops in a step, over all processes")
+    crop: int = _option(4, "side of a training crop, in patches")
+    augmentation: str = _option(
+        "crop",
+        "crop: at the image's own scale, and mirrored; resized-crop: the paper's",
+        choices=("crop", "resized-crop"),
+    )
+    loss: str = _option(
+        "psnr", "mse, or psnr: the logarithm of each crop's mse", choices=("mse", "psnr")
+    )
+    optimiser: str = _option("soap", "the optimiser", choices=("soap", "adamw"))
+    learning_rate: float = _option(3e-3, "peak learning rate", least=0)
+    weight_decay: float = _option(0.01, "decoupled decay of matrices and kernels", least=0)
+    warmup: float = _option(0.02, "share of the steps in which the learning rate rises", least=0)
+    schedule: str = _option("linear", "decay to zero after that", choices=("linear", "cosine"))
+    clip: float = _option(1.0, "largest gradient norm; 0 for no limit", least=0)
+    precision: str = _option(
+        "auto",
+        "of the encoder and decoder; auto is mixed on CUDA and on CPUs with bfloat16 arithmetic",
+        choices=("auto", "float32", "bfloat16", "float16"),
+    )
+    held_out: int = _option(64, "images kept for validation, at most a tenth of all")
+    validations: int = _option(20, "times to validate, evenly spaced")
+    seed: int = _option(0, "seed of the first weights and of the crops", least=0)
+
+    def __post_init__(self) -> None:
+        _check_options(self)
+        if bool(self.steps) == bool(self.epochs):
+            raise UndulaError(
+                f"Got {self.steps} steps and {self.epochs} epochs; set exactly one above zero."
+            )
+        if self.warmup >= 1:
+            raise UndulaError(f"Got {self.warmup} for warmup; give a share of the run below 1.")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """How a run uses the machine. These may change when it is resumed."""
+
+    device: str = _option("auto", "auto is CUDA if present, else the CPU", choices=DEVICES)
+    micro_batch: int = _option(
+        0, "crops in one forward pass; 0 for a process's whole share", least=0
+    )
+    recompute: bool = _option(False, "recompute activations in the backward pass, to save memory")
+    workers: int = _option(0, "processes that decode images ahead of each trainer", least=0)
+    checkpoint_every: int = _option(1000, "steps between checkpoints, beside each validation's")
+
+    def __post_init__(self) -> None:
+        _check_options(self)
+
+
+PRESETS: dict[str, tuple[ModelConfig, TrainingConfig]] = {
+    "small": (ModelConfig(), TrainingConfig()),
+    "paper": (
+        ModelConfig(
+            channels=1024,
+            patch=256,
+            map_size=64,
+            starts="centre",
+            encoder="mobile-former",
+            pooling="attention",
+            decoder="paper",
+        ),
+        TrainingConfig(  # Table 9
+            steps=0,
+            epochs=100,
+            batch_size=128,
+            crop=1,
+            augmentation="resized-crop",
+            loss="mse",
+            optimiser="adamw",
+            learning_rate=1.5e-4 * 128 / 256,
+            weight_decay=0.1,
+            warmup=0.1,
+            schedule="cosine",
+            clip=0.0,
+            held_out=512,
+            validations=100,
+        ),
+    ),
+}

@@ -1,0 +1,27 @@
+"""Where a model runs, and in which precision it trains there."""
+
+import torch
+
+from undula.errors import UndulaError
+
+
+def choose_device(name: str) -> torch.device:
+    """`name` is auto, cpu, cuda or mps. Auto is CUDA where there is one, else the CPU."""
+    present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+    if name == "auto":
+        name = "cuda" if present["cuda"] else "cpu"
+    if not present.get(name):
+        raise UndulaError(f"PyTorch finds no {name} device here; use --device cpu.")
+    return torch.device(name)
+
+
+def choose_precision(name: str, device: torch.device) -> torch.dtype:
+    """Auto is a half precision only where the hardware computes in it; emulation is far slower."""
+    if name != "auto":
+        return getattr(torch, name)
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):
+        return torch.bfloat16
+    return torch.float32

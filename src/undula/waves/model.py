@@ -1,0 +1,147 @@
+"""The autoencoder: image -> initial conditions -> waves -> image.
+
+An image is cut into square patches, and each patch has its own M initial conditions of C numbers.
+In the paper a patch is the whole image. The decoder runs over the patches' maps joined together,
+so their borders are not edges to it. A *latent* is (batch, rows, columns, M, C).
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from undula.errors import UndulaError
+from undula.waves import pretrained
+from undula.waves.config import ModelConfig
+from undula.waves.nn.controls import Repetition, Upsampling
+from undula.waves.nn.mobile_former import MobileFormer
+from undula.waves.nn.paper_decoder import PaperDecoder
+from undula.waves.nn.pooling import AttentionPooling, LinearPooling, join_patches, split_patches
+from undula.waves.nn.propagation import Finola
+from undula.waves.nn.small import SmallDecoder, SmallEncoder
+
+# The networks see pixels with roughly zero mean and unit deviation.
+PIXEL_MEAN, PIXEL_DEVIATION = 0.5, 0.25
+
+
+class HiddenWaves(nn.Module):
+    """Hidden Waves ("On the Hidden Waves of Image"), or one of that paper's controls.
+
+    >>> model = HiddenWaves.from_pretrained()
+    >>> latent = model.encode(torch.rand(1, 3, 256, 256))
+    >>> model.decode(latent).shape
+    torch.Size([1, 3, 256, 256])
+    """
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.recompute = False
+        """Whether to compute activations again in the backward pass instead of keeping them."""
+        self.encoder: SmallEncoder | MobileFormer = (
+            SmallEncoder(config.width, config.blocks // 2)
+            if config.encoder == "small"
+            else MobileFormer(config.patch)
+        )
+        pooling = LinearPooling if config.pooling == "linear" else AttentionPooling
+        places = (config.patch // config.encoder_stride) ** 2
+        self.pooling = pooling(self.encoder.out_channels, places, config.paths, config.channels)
+        self.generator, channels = _generator(config)
+        self.positions = None
+        if config.position_embedding or config.speeds == "ones" or config.generator == "repetition":
+            self.positions = nn.Parameter(torch.randn(config.map_size, config.map_size, channels))
+        self.decoder: SmallDecoder | PaperDecoder = (
+            SmallDecoder(channels, config.cell, config.width, config.blocks)
+            if config.decoder == "small"
+            else PaperDecoder(channels, config.cell)
+        )
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @classmethod
+    def from_pretrained(cls, source: str | Path | None = None) -> Self:
+        """Load the bundled model, or the one in a folder, ready for inference on the CPU."""
+        return pretrained.load(cls, source)
+
+    def save_pretrained(self, folder: str | Path, *, force: bool = False) -> None:
+        """Write config.json and model.safetensors. Only `force` replaces a model that is there."""
+        pretrained.save(Path(folder), self.config, self.state_dict(), force=force)
+
+    def fingerprint(self) -> str:
+        """The hash by which a `.und` file names this model."""
+        return pretrained.fingerprint(self.config, self.state_dict())
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def encode(self, images: Tensor) -> Tensor:
+        """(batch, 3, height, width) in [0, 1] -> (batch, rows, columns, M, C).
+
+        The last row and column of pixels are repeated to fill whole patches.
+        """
+        if images.ndim != 4 or images.shape[1] != 3 or not images.is_floating_point():
+            raise UndulaError(
+                f"Got {images.dtype} of shape {tuple(images.shape)}; "
+                "give floats in [0, 1] of shape (batch, 3, height, width)."
+            )
+        patch, (height, width) = self.config.patch, images.shape[2:]
+        images = functional.pad(images, (0, -width % patch, 0, -height % patch), mode="replicate")
+        images = ((images - PIXEL_MEAN) / PIXEL_DEVIATION).to(
+            next(self.parameters()).dtype, memory_format=torch.channels_last
+        )
+        # Never recomputed: BatchNorm would count the batch twice in its running statistics.
+        patches = split_patches(self.encoder(images), patch // self.config.encoder_stride)
+        return self.pooling(patches.flatten(3, 4).flatten(0, 2)).unflatten(0, patches.shape[:3])
+
+    def decode(self, latent: Tensor, size: tuple[int, int] | None = None) -> Tensor:
+        """(batch, rows, columns, M, C) -> (batch, 3, height, width), near [0, 1] but not clamped.
+
+        The result fills whole patches, unless `size` gives the (height, width) to cut it to.
+        """
+        images = self.decode_maps(self.feature_maps(latent))
+        return images if size is None else images[:, :, : size[0], : size[1]]
+
+    def feature_maps(self, latent: Tensor) -> Tensor:
+        """Each patch's solution z: (batch, rows, columns, map_size, map_size, channels)."""
+        paths, channels = self.config.paths, self.config.channels
+        if latent.ndim != 5 or latent.shape[3:] != (paths, channels):
+            raise UndulaError(
+                f"Got a latent of shape {tuple(latent.shape)}; give one that this model encoded, "
+                f"of shape (batch, rows, columns, {paths}, {channels})."
+            )
+        return self._run(self.generator, latent.flatten(0, 2)).unflatten(0, latent.shape[:3])
+
+    def decode_maps(self, maps: Tensor) -> Tensor:
+        """The images that `feature_maps` stand for."""
+        if self.positions is not None:
+            maps = maps + self.positions
+        pixels = self._run(self.decoder, join_patches(maps))
+        return pixels.to(next(self.parameters()).dtype) * PIXEL_DEVIATION + PIXEL_MEAN
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Reconstruct images."""
+        return self.decode(self.encode(images), (images.shape[2], images.shape[3]))
+
+    def _run(self, stage: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+        """When recomputing, go one item at a time: only one item's activations are ever held."""
+        if not (self.recompute and torch.is_grad_enabled()):
+            return stage(batch)
+        return torch.cat([checkpoint(stage, item, use_reentrant=False) for item in batch.split(1)])
+
+
+def _generator(config: ModelConfig) -> tuple[nn.Module, int]:
+    """The module from (patches, M, C) to (patches, map_size, map_size, channels), and channels."""
+    size, numbers = config.map_size, config.paths * config.channels
+    if config.generator == "repetition":
+        return Repetition(size), numbers
+    if config.generator == "convolution":
+        width = config.width if config.decoder == "small" else 512
+        return Upsampling(numbers, size, width), width
+    waves = Finola(config.channels, config.paths, (size, size), config.starts, config.speeds)
+    return waves, config.channels

@@ -1,0 +1,1 @@
+"""The parts of the model, as plain PyTorch modules: no training and no files."""

@@ -1,0 +1,152 @@
+"""Multi-path FINOLA: a feature map grown from a few vectors (Sections 2.1 to 2.6 of the paper).
+
+x runs right along a row and y down a column. With z_n the vector z normalised over its C channels,
+
+    z(x + 1, y) = z + A z_n        z(x - 1, y) = z + A- z_n
+    z(x, y + 1) = z + B z_n        z(x, y - 1) = z + B- z_n        (Equation 2)
+
+Each of M paths grows a whole map from its own initial condition, and the maps are summed.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from undula.waves.config import START_OFFSETS
+
+EPSILON = 1e-6
+"""Added to the variance, so that a constant vector stays where it is."""
+
+
+class Matrices(NamedTuple):
+    """The paper's A, A-, B and B-, each (C, C)."""
+
+    right: Tensor
+    left: Tensor
+    down: Tensor
+    up: Tensor
+
+
+def normalise(z: Tensor) -> Tensor:
+    """Zero mean and unit population deviation over the last axis."""
+    return functional.layer_norm(z, z.shape[-1:], eps=EPSILON)
+
+
+def start_cells(paths: int, shape: tuple[int, int], layout: str) -> list[tuple[int, int]]:
+    """The (row, column) of each initial condition.
+
+    Scattered starts are the centres of an even grid over the map. Where the grid has more places
+    than paths, they are taken at even intervals: the diagonal for two, a ring for eight. The
+    other layouts draw the same pattern closer to the centre or push it outwards.
+
+    >>> start_cells(4, (64, 64), "scattered")
+    [(16, 16), (16, 48), (48, 16), (48, 48)]
+    """
+    side = math.ceil(math.sqrt(paths))
+    stretch = START_OFFSETS[layout] / START_OFFSETS["scattered"]
+
+    def cell(place: int, length: int) -> int:
+        offset = stretch * (place + 0.5 - side / 2) * length / side
+        return min(max(math.floor(length / 2 + offset), 0), length - 1)
+
+    places = (round(path * (side**2 - 1) / max(paths - 1, 1)) for path in range(paths))
+    return [(cell(place // side, shape[0]), cell(place % side, shape[1])) for place in places]
+
+
+def propagate(
+    initial_conditions: Tensor,
+    matrices: Matrices,
+    starts: Sequence[tuple[int, int]],
+    shape: tuple[int, int],
+) -> Tensor:
+    """Grow (batch, M, C) into the sum of the paths' maps, (batch, height, width, C).
+
+    Steps along x and y do not commute, so a map is the mean of both orders: the start's row and
+    then every column, and the start's column and then every row.
+    """
+    rows, columns = zip(*starts, strict=True)
+
+    def along_x(z: Tensor) -> Tensor:
+        return _sweep(z, columns, shape[1], matrices.right, matrices.left)
+
+    def along_y(z: Tensor) -> Tensor:
+        return _sweep(z, rows, shape[0], matrices.down, matrices.up)
+
+    origins = initial_conditions.transpose(0, 1)
+    row_first = along_y(along_x(origins)).sum(0)  # (height, width, batch, C)
+    column_first = along_x(along_y(origins)).sum(0)  # (width, height, batch, C)
+    return ((row_first + column_first.transpose(0, 1)) / 2).movedim(2, 0)
+
+
+def _sweep(
+    origins: Tensor, starts: Sequence[int], length: int, forward: Tensor, backward: Tensor
+) -> Tensor:
+    """Extend (M, ..., C) along a new axis to (M, length, ..., C).
+
+    A path walks forward to the edge, returns to its start and walks backward. Wherever it starts,
+    that is length - 1 steps, so all paths advance in one batched product and none idles.
+    """
+    paths, *between, channels = origins.shape
+    z = origins = origins.reshape(paths, -1, channels)
+    turns = [length - 1 - start for start in starts]
+    visited = [z]
+    for step in range(length - 1):
+        if step == 0 or step in turns:
+            turning = torch.tensor([step == turn for turn in turns], device=z.device)
+            z = torch.where(turning[:, None, None], origins, z)
+            matrix = torch.stack([forward if step < turn else backward for turn in turns])
+        z = torch.baddbmm(z, normalise(z), matrix.mT)
+        visited.append(z)
+    in_cell_order = [
+        (cell - start if cell >= start else length - 1 - cell) * paths + path
+        for path, start in enumerate(starts)
+        for cell in range(length)
+    ]
+    cells = torch.cat(visited).index_select(0, torch.tensor(in_cell_order, device=z.device))
+    return cells.view(paths, length, *between, channels)
+
+
+class Finola(nn.Module):
+    """The learned matrices, constrained to give complex, real or all-one speeds (Section 2.5)."""
+
+    def __init__(
+        self,
+        channels: int,
+        paths: int,
+        shape: tuple[int, int],
+        starts: str = "centre",
+        speeds: str = "complex",
+    ) -> None:
+        super().__init__()
+        self.shape, self.speeds = shape, speeds
+        self.starts = start_cells(paths, shape, starts)
+        # A walk across the map then changes a unit vector by about the same amount at any size.
+        deviation = min(0.5, 3 / max(shape)) / math.sqrt(channels)
+        if speeds == "complex":
+            self.free = nn.Parameter(deviation * torch.randn(4, channels, channels))
+        else:
+            self.projection = nn.Parameter(deviation * torch.randn(channels, channels))
+        if speeds == "real":
+            # Alpha and beta of each direction: away from zero, so that B starts invertible.
+            signs = torch.randn(4, channels).sign()
+            self.diagonals = nn.Parameter(signs * (0.5 + torch.rand(4, channels)))
+
+    def matrices(self) -> Matrices:
+        if self.speeds == "complex":
+            return Matrices(*self.free)
+        if self.speeds == "real":
+            return Matrices(*(self.projection * self.diagonals[:, None, :]))  # Equation 9
+        return Matrices(*self.projection.expand(4, -1, -1))  # Equation 10
+
+    def forward(self, initial_conditions: Tensor) -> Tensor:
+        """(batch, M, C) -> (batch, height, width, C)."""
+        # Rounding errors add up along a walk, so it is never done in half precision.
+        with torch.autocast(initial_conditions.device.type, enabled=False):
+            matrices = self.matrices()
+            return propagate(
+                initial_conditions.to(matrices.right.dtype), matrices, self.starts, self.shape
+            )

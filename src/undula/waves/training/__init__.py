@@ -1,0 +1,1 @@
+"""Training: images, optimisers, checkpoints and the loop that joins them."""

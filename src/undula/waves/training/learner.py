@@ -1,0 +1,109 @@
+"""One optimiser step, and the tensors that carry over to the next."""
+
+import math
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from undula.errors import UndulaError
+from undula.waves.config import TrainingConfig
+from undula.waves.devices import choose_precision
+from undula.waves.model import HiddenWaves
+from undula.waves.training.processes import Processes
+from undula.waves.training.soap import Soap
+
+LOSS_FLOOR = 3e-4
+"""Added to a crop's squared error under the logarithm: crops above 35 dB gain no more weight."""
+
+
+def learning_rate(config: TrainingConfig, step: int, steps: int) -> float:
+    """A linear rise, then a decay that would reach zero one step after the last."""
+    warmup = int(config.warmup * steps)
+    if step < warmup:
+        return config.learning_rate * (step + 1) / warmup
+    done = (step - warmup) / (steps - warmup)
+    left = 1 - done if config.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
+    return config.learning_rate * left
+
+
+class Learner:
+    """A model with its optimiser. `micro_batch` crops go through the model at a time."""
+
+    def __init__(
+        self,
+        model: HiddenWaves,
+        config: TrainingConfig,
+        processes: Processes,
+        micro_batch: int | None = None,
+    ) -> None:
+        self.model, self.config, self.micro_batch = model, config, micro_batch
+        self.device = processes.device
+        self.precision = choose_precision(config.precision, self.device)
+        self.scaler = torch.amp.GradScaler(
+            self.device.type, enabled=self.precision == torch.float16
+        )
+        self._shared = DistributedDataParallel(model) if processes.count > 1 else None
+        decayed = [weight for weight in model.parameters() if weight.ndim > 1]
+        others = [weight for weight in model.parameters() if weight.ndim <= 1]
+        groups = [
+            {"params": decayed, "weight_decay": config.weight_decay},
+            {"params": others, "weight_decay": 0.0},
+        ]
+        # Unscaled gradients would underflow in float16, so SOAP never rotates in it.
+        rotations = torch.bfloat16 if self.precision == torch.bfloat16 else torch.float32
+        self.optimiser = (
+            Soap(groups, config.learning_rate, precision=rotations)
+            if config.optimiser == "soap"
+            else torch.optim.AdamW(groups, config.learning_rate)
+        )
+
+    def step(self, crops: Tensor, rate: float) -> float:
+        """Learn from (crops, 3, side, side) in [0, 1]. Returns their mean PSNR before the update."""
+        self.model.train()
+        self.optimiser.zero_grad()
+        parts = crops.to(self.device).split(self.micro_batch or len(crops))
+        errors = []
+        for part in parts:
+            # Processes exchange gradients once, after the last part.
+            with (
+                self._shared.no_sync() if self._shared and part is not parts[-1] else nullcontext()
+            ):
+                errors.append(self._accumulate(part, len(crops)))
+        self.scaler.unscale_(self.optimiser)
+        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip or math.inf)
+        # In float16 an overflow is routine: the scaler leaves that step out and scales down.
+        if not (self.scaler.is_enabled() or norm.isfinite()):
+            raise UndulaError("Training diverged; start again with a lower --learning-rate.")
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        return float(-10 * torch.cat(errors).clamp(min=1e-10).log10().mean())
+
+    def _accumulate(self, crops: Tensor, total: int) -> Tensor:
+        mixed = self.precision != torch.float32
+        with torch.autocast(self.device.type, self.precision, enabled=mixed):
+            errors = ((self._shared or self.model)(crops) - crops).square().mean((1, 2, 3))
+        losses = errors if self.config.loss == "mse" else (errors + LOSS_FLOOR).log()
+        self.scaler.scale(losses.sum() / total).backward()
+        return errors.detach()
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The weights as model/NAME, and the optimiser's state as optimiser/INDEX/NAME."""
+        tensors = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
+        for index, state in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in state.items()}
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        weights, state = {}, dict[int, dict[str, Tensor]]()
+        for key, tensor in tensors.items():
+            match key.split("/"):
+                case ["model", name]:
+                    weights[name] = tensor
+                case ["optimiser", index, name]:
+                    state.setdefault(int(index), {})[name] = tensor
+        self.model.load_state_dict(weights)
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})

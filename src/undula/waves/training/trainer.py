@@ -1,0 +1,197 @@
+"""The training run: steps, validation and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from undula.errors import UndulaError
+from undula.files import check_output
+from undula.waves import pretrained
+from undula.waves.config import ModelConfig, Resources, TrainingConfig
+from undula.waves.model import HiddenWaves
+from undula.waves.photos import Photos
+from undula.waves.pixels import capped_psnr, centre_square, from_bytes, to_bytes
+from undula.waves.training import monitor
+from undula.waves.training.batches import Batches, split
+from undula.waves.training.checkpoint import (
+    CHECKPOINT,
+    Checkpoint,
+    Record,
+    Validation,
+    read_checkpoint,
+    write_checkpoint,
+)
+from undula.waves.training.learner import Learner, learning_rate
+from undula.waves.training.processes import Processes, joining
+
+SAMPLE_PHOTOS = 6
+OUTPUTS = (pretrained.WEIGHTS, pretrained.CONFIG, monitor.CURVES, monitor.SAMPLES, monitor.HISTORY)
+
+Observer = Callable[[Record, int], None]
+"""Told the record and the run's length in steps: at the start, and after every step."""
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    psnr: float
+    """Of the saved model, on the held-out photos."""
+    best_step: int
+    steps: int
+    parameters: int
+    latent_size: int
+    """Of a validation image."""
+    images: int
+    held_out: int
+    skipped: list[str]
+    """Why each unreadable image was passed over."""
+    seconds: float
+
+
+def train(
+    data: Sequence[Path],
+    folder: Path,
+    model: ModelConfig,
+    training: TrainingConfig,
+    resources: Resources | None = None,
+    *,
+    force: bool = False,
+    observer: Observer | None = None,
+) -> TrainingResult:
+    """Train on the images at `data`, keeping in `folder` the model that validates best.
+
+    A run that `folder` already holds is resumed, unless `force` starts it again.
+    """
+    resources = resources or Resources()
+    with joining(resources.device) as processes:
+        run = _Run(Photos(data), folder, model, training, resources, processes)
+        run.begin(force)
+        run.finish(observer if observer and processes.leads else lambda record, steps: None)
+        return run.result()
+
+
+class _Run:
+    def __init__(
+        self,
+        photos: Photos,
+        folder: Path,
+        model: ModelConfig,
+        training: TrainingConfig,
+        resources: Resources,
+        processes: Processes,
+    ) -> None:
+        self.photos, self.folder, self.training = photos, folder, training
+        self.resources, self.processes = resources, processes
+        share = processes.share(training.batch_size)
+        learning, self.held_out = split(photos, training.held_out)
+        self.batches = Batches(photos, learning, training, training.crop * model.patch, share)
+        epoch_steps = len(learning) / training.batch_size
+        self.steps = training.steps or math.ceil(training.epochs * epoch_steps)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(training.seed)
+            self.model = HiddenWaves(model).to(processes.device)
+        self.model.recompute = resources.recompute
+        self.learner = Learner(self.model, training, processes, resources.micro_batch)
+        settings: dict[str, Any] = asdict(model) | asdict(training)
+        settings["precision"] = str(self.learner.precision).removeprefix("torch.")
+        self.record = Record(
+            settings | {"data": photos.fingerprint()}, skipped=dict(photos.skipped)
+        )
+
+    def begin(self, force: bool) -> None:
+        """Only the leader looks at the folder, so machines need not share a file system."""
+        found: Checkpoint | UndulaError | None = None
+        if self.processes.leads:
+            try:
+                found = self._open_folder(force)
+            except UndulaError as error:
+                found = error
+        found = self.processes.from_leader(found)
+        if isinstance(found, UndulaError):
+            raise found
+        if found:
+            self.record = found.record
+            self.learner.restore(found.tensors)
+            self.learner.scaler.load_state_dict(found.record.scaler)
+        else:
+            self._save()
+
+    def _open_folder(self, force: bool) -> Checkpoint | None:
+        pretrained.make_folder(self.folder)
+        if (self.folder / CHECKPOINT).exists() and not force:
+            return read_checkpoint(self.folder / CHECKPOINT, self.record.settings)
+        for name in OUTPUTS:
+            check_output(self.folder / name, force=force)
+        return None
+
+    def finish(self, observer: Observer) -> None:
+        record, count = self.record, self.training.validations
+        validations = {math.ceil(self.steps * (index + 1) / count) for index in range(count)}
+        remaining = range(record.step, self.steps)
+        loader = DataLoader(
+            self.batches, batch_size=None, sampler=remaining, num_workers=self.resources.workers
+        )
+        observer(record, self.steps)
+        began = time.monotonic() - record.seconds
+        for batch in loader:
+            rate = learning_rate(self.training, record.step, self.steps)
+            record.psnr_sum += self.learner.step(from_bytes(batch.crops), rate)
+            record.skipped |= batch.skipped
+            record.step += 1
+            record.seconds = time.monotonic() - began
+            if record.step in validations:
+                self._validate()
+            if record.step in validations or record.step % self.resources.checkpoint_every == 0:
+                self._save()
+            observer(record, self.steps)
+
+    def _validate(self) -> None:
+        """Score the held-out photos, each process its share, and save the model if it is best."""
+        record, processes = self.record, self.processes
+        self.model.eval()
+        scores, pairs = [], []
+        for index in self.held_out[processes.rank :: processes.count]:
+            photo = self.photos.get(int(index))
+            assert photo is not None, "split() holds out only photos that it has read"
+            original = centre_square(photo, self.model.config.image_side)
+            with torch.no_grad():
+                rebuilt = to_bytes(self.model(from_bytes(original)[None].to(processes.device))[0])
+            scores.append(capped_psnr(original, rebuilt))
+            if len(pairs) < SAMPLE_PHOTOS:
+                pairs.append((original, rebuilt))
+        steps = record.step - (record.history[-1].step if record.history else 0)
+        psnr = sum(processes.gather(sum(scores))) / len(self.held_out)
+        record.history.append(Validation(record.step, record.psnr_sum / steps, psnr))
+        record.psnr_sum = 0.0
+        if processes.leads:
+            if record.best.step == record.step:
+                self.model.save_pretrained(self.folder, force=True)
+            monitor.write_progress(self.folder, record, *np.stack(pairs, axis=1))
+
+    def _save(self) -> None:
+        for skipped in self.processes.gather(self.record.skipped):
+            self.record.skipped |= skipped
+        self.record.scaler = self.learner.scaler.state_dict()
+        if self.processes.leads:
+            checkpoint = Checkpoint(self.record, self.learner.tensors())
+            write_checkpoint(self.folder / CHECKPOINT, checkpoint)
+
+    def result(self) -> TrainingResult:
+        config, record = self.model.config, self.record
+        return TrainingResult(
+            psnr=record.best.psnr,
+            best_step=record.best.step,
+            steps=self.steps,
+            parameters=sum(weight.numel() for weight in self.model.parameters()),
+            latent_size=config.latent_size(config.image_side, config.image_side),
+            images=len(self.photos),
+            held_out=len(self.held_out),
+            skipped=sorted(record.skipped.values()),
+            seconds=record.seconds,
+        )
