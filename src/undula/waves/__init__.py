@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from undula.waves.config import PRESETS, ModelConfig, TrainingConfig
+from undula.waves.config import PRESETS, ModelConfig, Resources, TrainingConfig
 
 if TYPE_CHECKING:
     from undula.waves.model import HiddenWaves
     from undula.waves.training.trainer import train
 
-__all__ = ["PRESETS", "HiddenWaves", "ModelConfig", "TrainingConfig", "train"]
+__all__ = ["PRESETS", "HiddenWaves", "ModelConfig", "Resources", "TrainingConfig", "train"]
 
 # These need PyTorch, which `undula waves --help` must not wait for.
 _LAZY = {"HiddenWaves": "model", "train": "training.trainer"}

@@ -99,10 +99,14 @@ class ModelConfig:
         """Side of the squares that it is evaluated on: the paper's 256 pixels, or one patch."""
         return max(256, self.patch)
 
+    def latent_shape(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """(rows, columns, M, C) for an image of this size."""
+        rows, columns = math.ceil(height / self.patch), math.ceil(width / self.patch)
+        return rows, columns, self.paths, self.channels
+
     def latent_size(self, height: int, width: int) -> int:
-        """Numbers that stand for an image of this size."""
-        patches = math.ceil(height / self.patch) * math.ceil(width / self.patch)
-        return patches * self.paths * self.channels
+        """How many numbers stand for an image of this size."""
+        return math.prod(self.latent_shape(height, width))
 
 
 @dataclass(frozen=True)

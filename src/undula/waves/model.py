@@ -5,7 +5,8 @@ In the paper a patch is the whole image. The decoder runs over the patches' maps
 so their borders are not edges to it. A *latent* is (batch, rows, columns, M, C).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -79,6 +80,16 @@ class HiddenWaves(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Use BatchNorm's running statistics inside the block, and leave them unchanged."""
+        was_training = self.training
+        self.eval()
+        try:
+            yield
+        finally:
+            self.train(was_training)
 
     def encode(self, images: Tensor) -> Tensor:
         """(batch, 3, height, width) in [0, 1] -> (batch, rows, columns, M, C).

@@ -8,7 +8,7 @@ import hashlib
 import tarfile
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -38,10 +38,10 @@ class _Entry:
 class Photos:
     """The images at `sources`: files, shards, and folders of either, searched to any depth."""
 
-    def __init__(self, sources: Sequence[Path]) -> None:
+    def __init__(self, sources: Sequence[Path], cache_bytes: int = CACHE_BYTES) -> None:
         self._entries = [entry for source in sources for entry in _find(source)]
         self._cache: dict[int, np.ndarray] = {}
-        self._room = CACHE_BYTES
+        self._room = cache_bytes
         self.skipped: dict[int, str] = {}
         """The photos found unreadable so far, each with the reason."""
         if not self._entries:
@@ -71,6 +71,22 @@ class Photos:
             self._cache[index] = photo
             self._room -= photo.nbytes
         return photo
+
+
+def read_photo(path: Path) -> np.ndarray:
+    """Any picture as 8-bit RGB (height, width, 3). Opacity and colour profile are ignored."""
+    signal = signals.read(path)
+    samples, description = signal.samples, signal.description
+    if description.metadata.get("cmyk"):
+        rgb = replace(description, channels=3, alpha=False)
+        check_image(rgb, str(path))
+        inks = to_rgb(samples, rgb)
+        black = to_rgb(samples[..., 3:], replace(rgb, channels=1))
+        return np.ascontiguousarray(to_bytes((1 - inks) * (1 - black)))
+    check_image(description, str(path))
+    if (description.dtype, description.channels) == ("uint8", 3):
+        return samples
+    return np.ascontiguousarray(to_bytes(to_rgb(samples, description)))
 
 
 def _is_image(name: PurePosixPath | Path) -> bool:
@@ -108,18 +124,14 @@ def _index_shard(shard: Path) -> list[_Entry]:
 
 
 def _decode(entry: _Entry) -> np.ndarray:
-    signal = signals.read(entry.file) if entry.offset is None else _read_member(entry, entry.offset)
-    check_image(signal.description, entry.name)
-    return np.ascontiguousarray(to_bytes(to_rgb(signal.samples, signal.description)))
-
-
-def _read_member(entry: _Entry, offset: int) -> signals.Signal:
+    if entry.offset is None:
+        return read_photo(entry.file)
     with tempfile.TemporaryDirectory() as folder, entry.file.open("rb") as shard:
         copy = Path(folder, "image" + PurePosixPath(entry.name).suffix)
-        shard.seek(offset)
+        shard.seek(entry.offset)
         copy.write_bytes(shard.read(entry.size))
         try:
-            return signals.read(copy)
+            return read_photo(copy)
         except UndulaError as error:
             place = f"{entry.name} in {entry.file}"
             raise UndulaError(str(error).replace(str(copy), place)) from error

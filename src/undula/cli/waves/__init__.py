@@ -2,9 +2,9 @@
 
 import argparse
 
-from undula.cli.waves import train
+from undula.cli.waves import encode, evaluate, inspect, train
 
-ACTIONS = {"train": train}
+ACTIONS = {"train": train, "encode": encode, "eval": evaluate, "inspect": inspect}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

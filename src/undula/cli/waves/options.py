@@ -12,7 +12,28 @@ from undula.waves.config import DEVICES
 if TYPE_CHECKING:
     from undula.waves.model import HiddenWaves
 
+REFINE_STEPS = 20
 SKIPPED_SHOWN = 5
+
+
+def add_data_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", nargs="+", type=Path, metavar="DATA", help="folders of images, or .tar shards"
+    )
+
+
+def add_refine_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--refine",
+        action="store_const",
+        const=REFINE_STEPS,
+        default=0,
+        dest="refine_steps",
+        help=f"optimise the initial conditions for each image, in {REFINE_STEPS} steps",
+    )
+    parser.add_argument(
+        "--refine-steps", type=int, default=0, metavar="N", help="the same, in N steps"
+    )
 
 
 def add_threads_flag(parser: argparse._ActionsContainer) -> None:

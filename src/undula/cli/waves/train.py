@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from undula.cli.console import add_json_flag, emit, progress_bar, say
-from undula.cli.waves.options import add_threads_flag, report_skipped, use_threads
+from undula.cli.waves.options import (
+    add_data_argument,
+    add_threads_flag,
+    report_skipped,
+    use_threads,
+)
 from undula.waves.config import PRESETS, Resources
 
 if TYPE_CHECKING:
@@ -15,9 +20,7 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data", nargs="+", type=Path, metavar="DATA", help="folders of images, or .tar shards"
-    )
+    add_data_argument(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL_DIR")
     parser.add_argument(
         "--preset",

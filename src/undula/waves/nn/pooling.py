@@ -15,7 +15,7 @@ def join_patches(patches: Tensor) -> Tensor:
 
 
 class LinearPooling(nn.Module):
-    """One linear map of all of a patch's features: (patches, places, features) -> (patches, M, C)."""
+    """One linear map of a whole patch: (patches, places, features) -> (patches, M, C)."""
 
     def __init__(self, features: int, places: int, paths: int, channels: int) -> None:
         super().__init__()

@@ -60,7 +60,7 @@ class Learner:
         )
 
     def step(self, crops: Tensor, rate: float) -> float:
-        """Learn from (crops, 3, side, side) in [0, 1]. Returns their mean PSNR before the update."""
+        """Learn from (crops, 3, side, side) in [0, 1]. Returns their mean PSNR beforehand."""
         self.model.train()
         self.optimiser.zero_grad()
         parts = crops.to(self.device).split(self.micro_batch or len(crops))

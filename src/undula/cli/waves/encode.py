@@ -1,0 +1,68 @@
+"""Turn images into initial conditions, in .und files that `undula render` decodes."""
+
+import argparse
+import time
+from pathlib import Path
+
+from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar
+from undula.cli.waves.options import add_device_flags, add_model_flag, add_refine_flags, load_model
+from undula.errors import UndulaError
+from undula.files import check_output
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="grey or RGB")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="OUT.und", help="default: beside the image"
+    )
+    add_model_flag(parser)
+    add_refine_flags(parser)
+    add_device_flags(parser)
+    add_force_flag(parser)
+    add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    outputs = _outputs(args.images, args.output)
+    for output in outputs:
+        check_output(output, inputs=args.images, force=args.force)
+    model = load_model(args.model, args)
+
+    from undula import signals
+    from undula.waves.latent import LatentImage
+
+    for image, output in zip(args.images, outputs, strict=True):
+        began = time.monotonic()
+        with progress_bar(f"Encoding {image.name}") as update:
+            latent = LatentImage.encode(
+                signals.read(image),
+                model,
+                refine_steps=args.refine_steps,
+                name=str(image),
+                progress=lambda done: update(done, "refining"),
+            )
+        latent.save(output)
+        result = latent.report | {
+            "bytes": output.stat().st_size,
+            "seconds": time.monotonic() - began,
+            "output": str(output),
+        }
+        quality = "exact" if result["psnr"] is None else f"{result['psnr']:.2f} dB"
+        sizes = f"{result['latent_size']:,} numbers, {result['bytes']:,} bytes"
+        emit(result, f"{output}: {quality}, {sizes}", as_json=args.json)
+    return 0
+
+
+def _outputs(images: list[Path], output: Path | None) -> list[Path]:
+    if output is None:
+        outputs = [image.parent / f"{image.stem}.und" for image in images]
+        if len({path.resolve() for path in outputs}) < len(outputs):
+            raise UndulaError(
+                "Two of the images would share one output; encode them apart with -o."
+            )
+        return outputs
+    if len(images) > 1:
+        raise UndulaError(f"Got {len(images)} images for one output; leave out -o.")
+    if output.suffix.lower() != ".und":
+        raise UndulaError(f"{output} does not end in .und; give an output that does.")
+    return [output]

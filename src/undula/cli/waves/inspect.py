@@ -1,0 +1,46 @@
+"""Write an HTML report on a model's waves: speeds, residuals and pictures."""
+
+import argparse
+from pathlib import Path
+
+from undula.cli.console import add_force_flag, add_json_flag, emit
+from undula.cli.waves.options import add_device_flags, add_model_flag, load_model
+from undula.files import check_output
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    add_model_flag(parser)
+    parser.add_argument(
+        "--images",
+        nargs=2,
+        type=Path,
+        metavar="IMAGE",
+        help="the two images to study (default: two that come with scikit-image)",
+    )
+    add_device_flags(parser)
+    add_force_flag(parser)
+    add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from skimage import data
+
+    from undula.waves.analysis.equations import exact_generator
+    from undula.waves.analysis.report import PAGE, RESULTS, write_report
+    from undula.waves.photos import read_photo
+    from undula.waves.pretrained import make_folder
+
+    model = load_model(args.model, args)
+    exact_generator(model)  # Refuses a control before any folder is made.
+    first, second = (
+        map(read_photo, args.images) if args.images else (data.astronaut(), data.coffee())
+    )
+    make_folder(args.output)
+    for name in (PAGE, RESULTS):
+        check_output(args.output / name, force=args.force)
+    title = args.model.resolve().name if args.model else "the bundled model"
+    results = write_report(args.output, model, title, (first, second))
+    page = str(args.output / PAGE)
+    emit(results | {"output": page}, f"Wrote {page}", as_json=args.json)
+    return 0

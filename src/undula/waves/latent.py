@@ -1,0 +1,160 @@
+"""An image as initial conditions, and as a `.und` file of the kind "waves"."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from undula.errors import UndulaError
+from undula.evaluation.metrics import SSIM_WINDOW, decibels, peak_of, ssim
+from undula.signals import Description, Signal
+from undula.storage.container import Container, write_container
+from undula.waves.model import HiddenWaves
+from undula.waves.pixels import check_image, is_transparent
+from undula.waves.pretrained import bundled_folders
+from undula.waves.refinement import refine
+from undula.waves.windows import decode_samples, encode_samples
+
+KIND = "waves"
+STRIP_PIXELS = 1 << 19
+"""Quality is measured in strips of this size, as the metrics work in float64."""
+
+
+@dataclass(frozen=True)
+class LatentImage:
+    initial_conditions: np.ndarray
+    """float16: (rows, columns, M, C)."""
+    model_hash: str
+    description: Description
+    encoding: dict[str, Any]
+    """How it was made, and the quality measured then: refine_steps, psnr and ssim."""
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What `undula info` shows, as JSON values."""
+        _, _, paths, channels = self.initial_conditions.shape
+        return self.encoding | {
+            "latent_size": self.initial_conditions.size,
+            "paths": paths,
+            "wave_equations": channels,
+            "model_hash": self.model_hash,
+        }
+
+    @classmethod
+    def encode(
+        cls,
+        image: Signal,
+        model: HiddenWaves,
+        *,
+        refine_steps: int = 0,
+        name: str = "The image",
+        progress: Callable[[float], None] | None = None,
+    ) -> Self:
+        """Encode an image of any size, and measure what decoding it gives."""
+        check_image(image.description, name)
+        if is_transparent(image):
+            raise UndulaError(
+                f"{name} has transparent pixels, which Hidden Waves cannot hold; "
+                "flatten it onto a background, or use `undula fit`."
+            )
+        latent = stored_latent(model, image, refine_steps, progress)
+        samples = decode_samples(model, latent.float(), image.description)
+        encoding = {"refine_steps": refine_steps} | _quality(image.samples, samples)
+        return cls(latent.numpy(), model.fingerprint(), image.description, encoding)
+
+    def decode(self, model_dir: Path | None = None) -> np.ndarray:
+        """Samples (height, width, channels) in the source's dtype.
+
+        Without a folder, the model is the bundled one that the file names, of whichever release.
+        """
+        if model_dir is not None:
+            return self.decode_with(HiddenWaves.from_pretrained(model_dir))
+        for folder in bundled_folders():
+            model = HiddenWaves.from_pretrained(folder)
+            if model.fingerprint() == self.model_hash:
+                return self.decode_with(model)
+        raise UndulaError(
+            f"This image was encoded with the model {self.model_hash[:12]}, which is not in this "
+            "release of Undula; give its folder with --model, or upgrade."
+        )
+
+    def decode_with(self, model: HiddenWaves) -> np.ndarray:
+        """As `decode`, with a model that is already loaded."""
+        if (other := model.fingerprint()) != self.model_hash:
+            raise UndulaError(
+                f"This image was encoded with the model {self.model_hash[:12]}, not {other[:12]}; "
+                "give that model's folder with --model, or none for a bundled model."
+            )
+        if self.initial_conditions.shape != model.config.latent_shape(*self.description.shape):
+            raise UndulaError("The initial conditions do not fit the image; encode it again.")
+        latent = torch.tensor(self.initial_conditions, dtype=torch.float32)
+        return decode_samples(model, latent, self.description)
+
+    def save(self, path: str | Path) -> None:
+        header = {
+            "signal": self.description.to_json(),
+            "model_hash": self.model_hash,
+            "encoding": self.encoding,
+        }
+        arrays = {"initial_conditions": self.initial_conditions}
+        write_container(Path(path), Container(KIND, header, arrays))
+
+    @classmethod
+    def from_container(cls, container: Container) -> Self:
+        header = container.header
+        try:
+            description = Description.from_json(header["signal"])
+            latent, model_hash = container.arrays["initial_conditions"], header["model_hash"]
+            encoding = {key: header["encoding"][key] for key in ("refine_steps", "psnr", "ssim")}
+            check_image(description, "The image")
+            valid = (
+                container.kind == KIND
+                and (latent.ndim, latent.dtype) == (4, np.float16)
+                and re.fullmatch("[0-9a-f]{64}", model_hash)
+                and all(value is None or math.isfinite(value) for value in encoding.values())
+            )
+        except (KeyError, TypeError, ValueError):
+            valid = False
+        if not valid:
+            raise UndulaError("The file is not a valid Hidden Waves image; encode it again.")
+        return cls(latent, model_hash, description, encoding)
+
+
+def stored_latent(
+    model: HiddenWaves,
+    image: Signal,
+    refine_steps: int = 0,
+    progress: Callable[[float], None] | None = None,
+) -> torch.Tensor:
+    """The initial conditions as a file holds them: encoded, refined and rounded to float16."""
+    if refine_steps < 0:
+        raise UndulaError(f"Got {refine_steps} refinement steps; give 0 or more.")
+    with model.evaluating():
+        latent = encode_samples(model, image)
+    if refine_steps:
+        latent = refine(model, latent, image, refine_steps, progress)
+    return latent.half()
+
+
+def _quality(source: np.ndarray, decoded: np.ndarray) -> dict[str, float | None]:
+    """The PSNR and SSIM of `undula.evaluation.metrics`, in bounded memory."""
+    height, width, _ = source.shape
+    rows, peak = max(STRIP_PIXELS // width, 1), peak_of(source)
+    squares = sum(
+        np.square(source[top : top + rows] - decoded[top : top + rows].astype(np.float64)).sum()
+        for top in range(0, height, rows)
+    )
+    # Strips overlap so that each position of the SSIM window lies in exactly one.
+    overlap = SSIM_WINDOW - 1 if height >= SSIM_WINDOW else 0
+    similarity = None
+    for top in range(0, height - overlap, rows):
+        strip = slice(top, top + rows + overlap)
+        if (score := ssim(source[strip], decoded[strip], peak)) is not None:
+            share = (len(source[strip]) - overlap) / (height - overlap)
+            similarity = (similarity or 0.0) + share * score
+    return {"psnr": decibels(peak, float(squares) / source.size), "ssim": similarity}
