@@ -171,6 +171,7 @@ PRESETS: dict[str, tuple[ModelConfig, TrainingConfig]] = {
     "paper": (
         ModelConfig(
             channels=1024,
+            paths=4,
             patch=256,
             map_size=64,
             starts="centre",

@@ -44,8 +44,9 @@ class Soap(torch.optim.Optimizer):
                     self._update(weight, weight.grad, group)
 
     def _update(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        # A kernel's height and width count as one axis.
-        gradient = (gradient.flatten(2) if gradient.ndim > 3 else gradient).contiguous()
+        # A kernel's height and width count as one axis. One of length 1 is dropped: its stride is
+        # arbitrary, is not saved, and would steer products to routines that round differently.
+        gradient = (gradient.flatten(2).squeeze(2) if gradient.ndim > 3 else gradient).contiguous()
         state = self.state[weight]
         if not state:
             state.update(_first_state(gradient))

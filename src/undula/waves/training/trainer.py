@@ -155,7 +155,7 @@ class _Run:
         """Score the held-out photos, each process its share, and save the model if it is best."""
         record, processes = self.record, self.processes
         self.model.eval()
-        scores, pairs = [], []
+        scores, pairs = [], list[tuple[np.ndarray, np.ndarray]]()
         for index in self.held_out[processes.rank :: processes.count]:
             photo = self.photos.get(int(index))
             assert photo is not None, "split() holds out only photos that it has read"

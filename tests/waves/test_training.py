@@ -1,0 +1,138 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from undula.errors import UndulaError
+from undula.waves import HiddenWaves, Resources, TrainingConfig, train
+from undula.waves.training.learner import learning_rate
+from undula.waves.training.soap import Soap
+
+SHORT = TrainingConfig(steps=4, batch_size=4, crop=2, validations=1, precision="float32")
+
+
+class Stop(Exception):
+    pass
+
+
+def weights(folder):
+    return HiddenWaves.from_pretrained(folder).state_dict()
+
+
+def test_training_learns_and_keeps_its_best_model(photo_folder, tiny, tmp_path):
+    config = replace(SHORT, steps=60, validations=3, learning_rate=0.01)
+    result = train([photo_folder], tmp_path, tiny, config)
+
+    history = json.loads((tmp_path / "history.json").read_text())["history"]
+    assert [point["step"] for point in history] == [20, 40, 60]
+    assert history[-1]["training_psnr"] > history[0]["training_psnr"] + 3
+    assert result.psnr == max(point["psnr"] for point in history)
+    assert HiddenWaves.from_pretrained(tmp_path).config == tiny
+    for picture in ("samples.png", "curves.png"):
+        with Image.open(tmp_path / picture) as image:
+            assert np.ptp(np.asarray(image)) > 100
+
+
+@pytest.mark.parametrize(
+    "changes", [{"precision": "bfloat16"}, {"optimiser": "adamw", "augmentation": "resized-crop"}]
+)
+def test_an_interrupted_run_resumes_exactly(photo_folder, tiny, tmp_path, changes):
+    config = replace(SHORT, steps=12, **changes)
+    whole = train([photo_folder], tmp_path / "whole", tiny, config)
+
+    def interrupt(record, steps):
+        if record.step == 11:
+            raise Stop
+
+    often, seen = Resources(checkpoint_every=5), []
+    with pytest.raises(Stop):
+        train([photo_folder], tmp_path / "parts", tiny, config, often, observer=interrupt)
+    parts = train(
+        [photo_folder], tmp_path / "parts", tiny, config, observer=lambda r, _: seen.append(r.step)
+    )
+
+    assert seen == [10, 11, 12]
+    assert parts.psnr == whole.psnr
+    torch.testing.assert_close(
+        weights(tmp_path / "parts"), weights(tmp_path / "whole"), rtol=0, atol=0
+    )
+
+
+def test_a_different_run_is_refused_unless_forced(photo_folder, tiny, tmp_path):
+    folder, fewer = tmp_path / "model", shutil.copytree(photo_folder, tmp_path / "fewer")
+    (fewer / "00.png").unlink()
+    train([photo_folder], folder, tiny, SHORT)
+    for data, model, config, message in [
+        (photo_folder, replace(tiny, paths=2), SHORT, "paths 4, not 2"),
+        (photo_folder, tiny, replace(SHORT, seed=1), "seed 0, not 1"),
+        (fewer, tiny, SHORT, "other images"),
+    ]:
+        with pytest.raises(UndulaError, match=message):
+            train([data], folder, model, config)
+    train([photo_folder], folder, replace(tiny, paths=2), SHORT, force=True)
+    assert HiddenWaves.from_pretrained(folder).config.paths == 2
+
+
+def test_a_model_without_a_checkpoint_is_not_overwritten(photo_folder, random_model, tmp_path):
+    model = random_model()
+    model.save_pretrained(tmp_path)
+    with pytest.raises(UndulaError, match="--force"):
+        train([photo_folder], tmp_path, model.config, SHORT)
+
+
+def test_unreadable_images_are_skipped_and_counted(photo_folder, tiny, tmp_path):
+    data = shutil.copytree(photo_folder, tmp_path / "data")
+    (data / "empty.jpg").touch()
+    (data / "cut.png").write_bytes((data / "00.png").read_bytes()[:200])
+    result = train([data], data / "model", tiny, replace(SHORT, steps=0, epochs=1))
+    assert (result.images, result.steps, len(result.skipped)) == (14, 4, 2)
+    assert "cut.png" in result.skipped[0]
+    # The run's own pictures lie among the data, and must not change it.
+    assert train([data], data / "model", tiny, replace(SHORT, steps=0, epochs=1)) == result
+
+
+def test_one_image_is_too_few(photo_folder, tiny, tmp_path):
+    with pytest.raises(UndulaError, match="too few"):
+        train([photo_folder / "00.png"], tmp_path, tiny, SHORT)
+
+
+def test_resources_do_not_change_the_result(photo_folder, tiny, tmp_path):
+    config = replace(SHORT, optimiser="adamw")
+    frugal = Resources(micro_batch=3, recompute=True, workers=1)
+    train([photo_folder], tmp_path / "plain", tiny, config)
+    train([photo_folder], tmp_path / "frugal", tiny, config, frugal)
+    torch.testing.assert_close(weights(tmp_path / "frugal"), weights(tmp_path / "plain"))
+
+
+def test_divergence_stops_the_run(photo_folder, tiny, tmp_path):
+    with pytest.raises(UndulaError, match="lower --learning-rate"):
+        train([photo_folder], tmp_path, tiny, replace(SHORT, learning_rate=1e6))
+
+
+@pytest.mark.parametrize(("schedule", "later"), [("linear", 0.75), ("cosine", 0.5 + 0.5**1.5)])
+def test_the_learning_rate_rises_and_decays(schedule, later):
+    config = TrainingConfig(learning_rate=1.0, warmup=0.2, schedule=schedule)
+    rates = [learning_rate(config, step, 100) for step in (0, 19, 40, 60, 100)]
+    assert rates == pytest.approx([0.05, 1.0, later, 0.5, 0.0])
+
+
+def test_soap_beats_adam_on_correlated_inputs():
+    torch.manual_seed(0)
+    rotation = torch.linalg.qr(torch.randn(12, 12)).Q
+    inputs = torch.randn(256, 12) * torch.logspace(0, -2, 12) @ rotation
+    target, losses = torch.randn(12, 5), []
+    for make in (Soap, torch.optim.Adam):
+        weight = torch.zeros(12, 5, requires_grad=True)
+        optimiser = make([weight], lr=0.1, betas=(0.9, 0.9))
+        for step in range(300):
+            optimiser.param_groups[0]["lr"] = 0.1 * (1 - step / 300)
+            optimiser.zero_grad()
+            loss = (inputs @ (weight - target)).square().mean()
+            loss.backward()
+            optimiser.step()
+        losses.append(loss.item())
+    assert losses[0] < losses[1] / 10
