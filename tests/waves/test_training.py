@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 
 from undula.errors import UndulaError
-from undula.waves import HiddenWaves, Resources, TrainingConfig, train
+from undula.waves import PRESETS, HiddenWaves, Resources, TrainingConfig, train
+from undula.waves.devices import choose_micro_batch
 from undula.waves.training.learner import learning_rate
 from undula.waves.training.soap import Soap
 
@@ -106,6 +107,14 @@ def test_resources_do_not_change_the_result(photo_folder, tiny, tmp_path):
     train([photo_folder], tmp_path / "plain", tiny, config)
     train([photo_folder], tmp_path / "frugal", tiny, config, frugal)
     torch.testing.assert_close(weights(tmp_path / "frugal"), weights(tmp_path / "plain"))
+
+
+def test_by_default_only_the_paper_preset_splits_its_batch_on_a_cpu():
+    sizes = {
+        name: min(choose_micro_batch(model, training.crop**2, torch.device("cpu")), training.batch_size)
+        for name, (model, training) in PRESETS.items()
+    }
+    assert sizes == {"small": 16, "paper": 2}
 
 
 def test_divergence_stops_the_run(photo_folder, tiny, tmp_path):

@@ -156,7 +156,7 @@ class Resources:
 
     device: str = _option("auto", "auto is CUDA if present, else the CPU", choices=DEVICES)
     micro_batch: int = _option(
-        0, "crops in one forward pass; 0 for a process's whole share", least=0
+        0, "crops in one forward pass; 0 for as many as should fit in memory", least=0
     )
     recompute: bool = _option(False, "recompute activations in the backward pass, to save memory")
     workers: int = _option(0, "processes that decode images ahead of each trainer", least=0)

@@ -1,8 +1,14 @@
-"""Where a model runs, and in which precision it trains there."""
+"""Where a model runs, and in which precision and portions it trains there."""
 
 import torch
 
 from undula.errors import UndulaError
+from undula.waves.config import ModelConfig
+
+HOST_BYTES = 4 << 30
+"""What one forward and backward pass may take of memory that other programs share."""
+BYTES_PER_MAP_VALUE = 100
+"""Peak training memory for each number in the paths' maps: the paper preset's, rounded up."""
 
 
 def choose_device(name: str) -> torch.device:
@@ -25,3 +31,12 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):
         return torch.bfloat16
     return torch.float32
+
+
+def choose_micro_batch(config: ModelConfig, patches: int, device: torch.device) -> int:
+    """How many crops of `patches` patches should fit in one pass."""
+    budget = HOST_BYTES
+    if device.type == "cuda":
+        budget = torch.cuda.get_device_properties(device).total_memory * 3 // 4
+    values = patches * config.paths * config.map_size**2 * config.channels
+    return max(budget // (BYTES_PER_MAP_VALUE * values), 1)

@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from undula.errors import UndulaError
 from undula.waves.config import TrainingConfig
-from undula.waves.devices import choose_precision
+from undula.waves.devices import choose_micro_batch, choose_precision
 from undula.waves.model import HiddenWaves
 from undula.waves.training.processes import Processes
 from undula.waves.training.soap import Soap
@@ -36,10 +36,10 @@ class Learner:
         model: HiddenWaves,
         config: TrainingConfig,
         processes: Processes,
-        micro_batch: int | None = None,
+        micro_batch: int = 0,
     ) -> None:
-        self.model, self.config, self.micro_batch = model, config, micro_batch
-        self.device = processes.device
+        self.model, self.config, self.device = model, config, processes.device
+        self.micro_batch = micro_batch or choose_micro_batch(model.config, config.crop**2, self.device)
         self.precision = choose_precision(config.precision, self.device)
         self.scaler = torch.amp.GradScaler(
             self.device.type, enabled=self.precision == torch.float16
@@ -63,7 +63,7 @@ class Learner:
         """Learn from (crops, 3, side, side) in [0, 1]. Returns their mean PSNR beforehand."""
         self.model.train()
         self.optimiser.zero_grad()
-        parts = crops.to(self.device).split(self.micro_batch or len(crops))
+        parts = crops.to(self.device).split(self.micro_batch)
         errors = []
         for part in parts:
             # Processes exchange gradients once, after the last part.
