@@ -56,8 +56,10 @@ def bundled(data: Path) -> None:
     large = signals.from_array(np.tile(image.samples, (4, 4, 1)))
     taken = seconds(lambda: LatentImage.encode(large, model))
     print(f"{large.samples.shape} {name}: {taken:.1f} s, {peak_gigabytes():.2f} GB")
-    taken = seconds(lambda: LatentImage.encode(image, model, refine_steps=20))
-    print(f"{image.samples.shape} with 20 steps of refinement: {taken:.1f} s")
+    for steps in (0, 20):
+        began = time.perf_counter()
+        psnr = LatentImage.encode(image, model, refine_steps=steps).report["psnr"]
+        print(f"{steps} steps of refinement: {time.perf_counter() - began:.1f} s, {psnr:.2f} dB")
 
 
 def paper(data: Path, batch: int, recompute: bool, steps: int) -> None:

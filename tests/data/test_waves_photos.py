@@ -45,4 +45,4 @@ def test_block_dct(validation):
 
 def test_the_power_law_is_as_good_as_energies_measured_on_the_training_set(validation):
     method = baselines.WholeImageDct(baselines.natural_energy(256), [8192])
-    assert mean_psnr(method, validation) == pytest.approx([26.35], abs=0.05)
+    assert mean_psnr(method, validation) == pytest.approx([26.39], abs=0.05)

@@ -8,7 +8,7 @@ from undula.waves import HiddenWaves
 from undula.waves.pixels import capped_psnr, from_bytes, to_bytes
 from undula.waves.pretrained import bundled_folders
 
-RELEASED = {"small-1": "HASH"}
+RELEASED = {"small-1": "ef306dd2404d467f7b3dbde371de47a131062a603d6be2d4ebe08a404f148d2f"}
 """Users' files name these models. Add to the list; never change or remove an entry."""
 
 
@@ -25,7 +25,7 @@ def test_released_model_still_computes_what_it_did(astronaut):
     model, photo = HiddenWaves.from_pretrained("small-1"), astronaut[:256, 128:384]
     latent = model.encode(from_bytes(photo)[None])
     assert latent.numel() == 8192
-    assert capped_psnr(photo, to_bytes(model.decode(latent)[0])) == pytest.approx(0.0, abs=0.01)
+    assert capped_psnr(photo, to_bytes(model.decode(latent)[0])) == pytest.approx(30.383, abs=0.01)
 
 
 def test_a_saved_model_comes_back_the_same(random_model, tmp_path):

@@ -111,7 +111,9 @@ def test_resources_do_not_change_the_result(photo_folder, tiny, tmp_path):
 
 def test_by_default_only_the_paper_preset_splits_its_batch_on_a_cpu():
     sizes = {
-        name: min(choose_micro_batch(model, training.crop**2, torch.device("cpu")), training.batch_size)
+        name: min(
+            choose_micro_batch(model, training.crop**2, torch.device("cpu")), training.batch_size
+        )
         for name, (model, training) in PRESETS.items()
     }
     assert sizes == {"small": 16, "paper": 2}

@@ -39,7 +39,9 @@ class Learner:
         micro_batch: int = 0,
     ) -> None:
         self.model, self.config, self.device = model, config, processes.device
-        self.micro_batch = micro_batch or choose_micro_batch(model.config, config.crop**2, self.device)
+        self.micro_batch = micro_batch or choose_micro_batch(
+            model.config, config.crop**2, self.device
+        )
         self.precision = choose_precision(config.precision, self.device)
         self.scaler = torch.amp.GradScaler(
             self.device.type, enabled=self.precision == torch.float16
