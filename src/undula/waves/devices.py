@@ -1,0 +1,42 @@
+"""Where a model runs, and in which precision and portions it trains there."""
+
+import torch
+
+from undula.errors import UndulaError
+from undula.waves.config import ModelConfig
+
+HOST_BYTES = 4 << 30
+"""What one forward and backward pass may take of memory that other programs share."""
+BYTES_PER_MAP_VALUE = 100
+"""Peak training memory for each number in the paths' maps: the paper preset's, rounded up."""
+
+
+def choose_device(name: str) -> torch.device:
+    """`name` is auto, cpu, cuda or mps. Auto is CUDA where there is one, else the CPU."""
+    present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+    if name == "auto":
+        name = "cuda" if present["cuda"] else "cpu"
+    if not present.get(name):
+        raise UndulaError(f"PyTorch finds no {name} device here; use --device cpu.")
+    return torch.device(name)
+
+
+def choose_precision(name: str, device: torch.device) -> torch.dtype:
+    """Auto is a half precision only where the hardware computes in it; emulation is far slower."""
+    if name != "auto":
+        return getattr(torch, name)
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):
+        return torch.bfloat16
+    return torch.float32
+
+
+def choose_micro_batch(config: ModelConfig, patches: int, device: torch.device) -> int:
+    """How many crops of `patches` patches should fit in one pass."""
+    budget = HOST_BYTES
+    if device.type == "cuda":
+        budget = torch.cuda.get_device_properties(device).total_memory * 3 // 4
+    values = patches * config.paths * config.map_size**2 * config.channels
+    return max(budget // (BYTES_PER_MAP_VALUE * values), 1)
