@@ -13,7 +13,7 @@ from undula import __version__
 from undula.cli.console import say
 from undula.errors import UndulaError
 
-COMMANDS = ("fit", "render", "info", "score")
+COMMANDS = ("fit", "render", "info", "score", "compare", "waves")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -55,8 +55,9 @@ def open_subject(source: Source, mask: Source | None, options: FitOptions) -> Su
     if isinstance(source, np.ma.MaskedArray):
         signal = read_signal(source.filled(0), options.channel_axis)
         hidden = read_signal(np.ma.getmaskarray(source), options.channel_axis).samples.any(-1)
-        given = True if mask is None else read_mask(mask, hidden.shape)
-        return SampledSubject(signal, ~hidden & given, options)
+        if mask is not None:
+            hidden = hidden | ~read_mask(mask, np.shape(hidden))
+        return SampledSubject(signal, np.asarray(~hidden), options)
     if shapes.is_shape(source, options.channel_axis):
         return shapes.ShapeSubject(source, mask, options)
     return SampledSubject(read_signal(source, options.channel_axis), mask, options)

@@ -22,7 +22,7 @@ def choose_tiling(
     wavelength of the errors, and a narrower fade would show as a kink in the gradient.
     """
     axes = max(1, sum(size > 1 for size in shape))
-    samples = SAMPLES if axes > 1 else SAMPLES_ON_ONE_AXIS
+    samples: float = SAMPLES if axes > 1 else SAMPLES_ON_ONE_AXIS
     samples /= math.sqrt(np.clip(density, 1 / 64, 1))
     while math.prod(counts := _counts(shape, samples)) > max(budget / LEAST_PER_TILE, 1):
         samples *= 1.25

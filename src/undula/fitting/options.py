@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from undula.errors import UndulaError
+from undula.nn.registry import MODELS
 
 PRESETS = ("tiled", "paper")
 DEFAULT_PSNR = 40.0
@@ -28,9 +29,7 @@ class FitOptions:
     params: int | None = _option(int, "N", "the most numbers to store", above=0, most=10**12)
     time: float | None = _option(float, "SECONDS", "the longest to train", above=0, most=10**6)
     epochs: int | None = _option(int, "N", "the most visits to each sample", above=0, most=10**9)
-    model: str = _option(
-        str, None, "the network", "fkan", choices=("fkan", "siren", "wire", "incode", "ffn")
-    )
+    model: str = _option(str, None, "the network", "fkan", choices=tuple(MODELS))
     preset: str = _option(
         str, None, "tiled is fast; paper is one network, as published", "tiled", choices=PRESETS
     )
