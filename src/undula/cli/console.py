@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 
@@ -14,6 +15,11 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
 
 def add_force_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace an existing output")
+
+
+def add_decoder_flag(parser: argparse.ArgumentParser) -> None:
+    text = "for a Hidden Waves image: the model that encoded it, if that is not a bundled one"
+    parser.add_argument("--model", type=Path, metavar="MODEL_DIR", help=text)
 
 
 def say(text: str) -> None:

@@ -97,10 +97,11 @@ def _fit_one(source: Path, output: Path, options: FitOptions, args: argparse.Nam
 
 def _finished(output: Path, subject: "Subject", options: FitOptions) -> "Field | None":
     """The field at `output`, if it is a completed fit of the same input and options."""
-    from undula.fields.loading import read_field
+    from undula.fields.loading import open_field
+    from undula.storage.container import read_container
 
     try:
-        field = read_field(output)
+        field = open_field(output, read_container(output))
     except UndulaError:
         return None
     same = {"fingerprint": subject.fingerprint, "options": options.recipe(), "interrupted": False}

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from undula.cli.console import add_json_flag, emit
 from undula.errors import reading
@@ -13,24 +14,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from undula.cli.stored import open_stored
     from undula.cli.summary import describe_quality, describe_signal, summarise
-    from undula.fields.grids import format_shape
-    from undula.fields.loading import read_field
 
-    field = read_field(args.file)
+    stored = open_stored(args.file)
     with reading(args.file, "a .und file"):
-        summary = summarise(field, args.file)
-        flags = [f"--{key.replace('_', '-')} {value}" for key, value in summary["options"].items()]
-        ending = {True: "goal reached", False: "goal not reached", None: "no goal"}
-        tiles = format_shape(summary["tiles"])
-        rows = {
-            "signal": describe_signal(summary),
-            "model": f"{summary['model']}, {summary['preset']}, {tiles} tiles",
-            "size": f"{summary['parameters']:,} parameters, {summary['bytes']:,} bytes",
-            "quality": f"{describe_quality(summary)} ({ending[summary['reached']]})",
-            "fit": f"{' '.join(flags) or 'default options'}, {summary['epochs']:g} epochs"
-            + ", interrupted" * summary["interrupted"],
-        }
+        summary = summarise(stored, args.file)
+        rows = {"signal": describe_signal(summary), "quality": describe_quality(summary)}
+        rows |= _of_latent(summary) if "latent_size" in summary else _of_field(summary)
         text = "\n".join(f"{name:<8} {value}" for name, value in rows.items())
-    emit({"input": str(args.file)} | summary, text, as_json=args.json)
+        emit({"input": str(args.file)} | summary, text, as_json=args.json)
     return 0
+
+
+def _of_field(summary: dict[str, Any]) -> dict[str, str]:
+    flags = [f"--{key.replace('_', '-')} {value}" for key, value in summary["options"].items()]
+    ending = {True: "goal reached", False: "goal not reached", None: "no goal"}[summary["reached"]]
+    return {
+        "size": f"{summary['parameters']:,} parameters, {summary['bytes']:,} bytes",
+        "model": f"{summary['model']}, {summary['preset']} preset, "
+        f"{'x'.join(map(str, summary['tiles']))} tiles",
+        "fit": f"{' '.join(flags) or 'default options'}, {summary['epochs']:g} epochs, {ending}"
+        + ", interrupted" * summary["interrupted"],
+    }
+
+
+def _of_latent(summary: dict[str, Any]) -> dict[str, str]:
+    return {
+        "size": f"{summary['latent_size']:,} latent numbers, {summary['bytes']:,} bytes",
+        "model": f"Hidden Waves {summary['model_hash'][:12]}, {summary['paths']} paths of "
+        f"{summary['wave_equations']} wave equations",
+        "refined": f"{summary['refine_steps']} steps",
+    }

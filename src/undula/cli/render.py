@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from undula.cli import options
-from undula.cli.console import add_force_flag, add_json_flag, emit, say
+from undula.cli.console import add_decoder_flag, add_force_flag, add_json_flag, emit, say
 from undula.files import check_output
 
 
@@ -22,17 +22,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="100:200,300:400",
         help="in the source's samples, in axis order",
     )
+    add_decoder_flag(parser)
     add_force_flag(parser)
     add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     check_output(args.output, inputs=[args.file], force=args.force)
+    from undula.cli.stored import export, open_stored
     from undula.fields.grids import View, format_shape
-    from undula.fields.loading import load
 
-    field, start = load(args.file), time.perf_counter()
-    facts = field.export(args.output, View(args.scale, args.shape, args.resolution, args.region))
+    stored, start = open_stored(args.file, args.model), time.perf_counter()
+    view = View(args.scale, args.shape, args.resolution, args.region)
+    facts = export(stored, args.output, view, args.model)
     if notice := facts.pop("notice", None):
         say(f"undula: {notice}")
     result = {"input": str(args.file), "output": str(args.output), **facts}

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from undula.cli.console import add_json_flag, emit
+from undula.cli.console import add_decoder_flag, add_json_flag, emit
 from undula.errors import UndulaError
 
 
@@ -12,6 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("other", type=Path, metavar="OTHER")
     parser.add_argument("--mask", type=Path, metavar="FILE", help="score only where it is not zero")
     parser.add_argument("--channel-axis", type=int, metavar="N", help="as for `undula fit`")
+    add_decoder_flag(parser)
     add_json_flag(parser)
 
 
@@ -45,25 +46,26 @@ def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:
     import numpy as np
 
     from undula import signals
+    from undula.cli.stored import as_signal, open_stored
     from undula.evaluation.metrics import psnr, ssim
-    from undula.fields.loading import load
     from undula.fitting.api import read_mask
 
     channel_axis = args.channel_axis
     if args.other.suffix.lower() == ".und":
-        field = load(args.other)
-        other = field.sample(signals.Grid.of(field.description.shape))
+        scored = as_signal(open_stored(args.other, args.model), args.model)
         if channel_axis is None and args.reference.suffix.lower() in (".npy", ".npz"):
-            channel_axis = field.description.channel_axis
+            channel_axis = scored.description.channel_axis
     else:
-        other = signals.read(args.other, channel_axis).samples
-    reference = signals.read(args.reference, channel_axis).samples
+        scored = signals.read(args.other, channel_axis)
+    reference, other = signals.read(args.reference, channel_axis).samples, scored.samples
     if reference.shape != other.shape or np.iscomplexobj(reference) != np.iscomplexobj(other):
         raise UndulaError(
             f"{args.reference} is {reference.dtype} {reference.shape} and {args.other} is "
             f"{other.dtype} {other.shape}; give two of the same shape, channels and kind."
         )
-    if "f" not in reference.dtype.kind + other.dtype.kind and reference.itemsize != other.itemsize:
+    # Integers of two depths differ in scale. So do integer and float sound.
+    depths = {samples.itemsize * (samples.dtype.kind != "f") for samples in (reference, other)}
+    if len(depths) > 1 and (0 not in depths or scored.description.kind == "sound"):
         raise UndulaError(
             f"{args.reference} is {reference.dtype} and {args.other} is {other.dtype}, so their "
             "values are on different scales; give two of the same depth."

@@ -4,20 +4,22 @@ import math
 from pathlib import Path
 from typing import Any
 
+from undula.cli.stored import Stored
 from undula.fields.field import Field
 from undula.fields.grids import format_shape
 
 
-def summarise(field: Field, path: Path) -> dict[str, Any]:
-    description = field.description
-    return field.report | {
+def summarise(stored: Stored, path: Path) -> dict[str, Any]:
+    description, sizes = stored.description, {}
+    if isinstance(stored, Field):
+        sizes = {"tiles": stored.tiling.counts, "parameters": stored.parameter_count}
+    return stored.report | {
         "kind": description.kind,
         "shape": description.shape,
         "channels": description.channels,
         "channel_axis": description.channel_axis,
         "dtype": description.dtype,
-        "tiles": field.tiling.counts,
-        "parameters": field.parameter_count,
+        **sizes,
         "bytes": path.stat().st_size,
     }
 

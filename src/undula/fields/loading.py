@@ -8,7 +8,7 @@ from undula.fields.field import Field
 from undula.fields.modules import ModuleField
 from undula.fields.tiled import TiledField
 from undula.shapes.field import ShapeField
-from undula.storage.container import read_container
+from undula.storage.container import Container, read_container
 
 FIELDS: dict[str, type[Field]] = {
     field.kind: field for field in (TiledField, ModuleField, ShapeField)
@@ -17,13 +17,17 @@ FIELDS: dict[str, type[Field]] = {
 
 def load(path: str | os.PathLike[str]) -> Field:
     """Open a field that `save` or `undula fit` wrote. Loading runs no code from the file."""
-    field = read_field(Path(path))
+    field = open_field(Path(path), read_container(Path(path)))
     field.tile_values()  # Fetches the kernel now, so that the first rendering is as quick as any.
     return field
 
 
-def read_field(path: Path) -> Field:
-    container = read_container(path)
+def open_field(path: Path, container: Container) -> Field:
+    if container.kind == "waves":
+        raise UndulaError(
+            f"{path} holds a Hidden Waves image, not a field; open it with "
+            "undula.waves.latent.LatentImage.load."
+        )
     if container.kind not in FIELDS:
         raise UndulaError(
             f"{path} holds a {container.kind!r} model, which this release lacks; upgrade Undula."
