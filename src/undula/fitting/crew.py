@@ -66,7 +66,9 @@ class Pacer:
             now, cost = time.perf_counter(), sum(task.cost for task in group)
             left, overhead = self._deadline - now, statistics.median(self._overheads)
             taken = sum(max(until - now, 0) for until in self._busy_until.values())
-            free = self._workers * left - taken - overhead * self._waiting
+            # If overheads would eat the time, it is better to train most tiles than to touch all.
+            free = self._workers * left - taken
+            free = max(free - overhead * self._waiting, 0.4 * free)
             share = min(free * cost / max(self._waiting_cost, cost), 0.97 * left - overhead)
             needed = cost * self._seconds / self._cost
             pace = min(max(share, 0) / needed, most)

@@ -20,7 +20,7 @@ from undula.fitting.allocation import Allocator
 from undula.fitting.crew import USUAL_SPEED, Crew, Task
 from undula.fitting.driver import Progress, Status, choose_device, choose_threads
 from undula.fitting.ladder import build_ladder
-from undula.fitting.layout import choose_tiling
+from undula.fitting.layout import LEAST_PER_TILE, choose_tiling
 from undula.fitting.lessons import BATCH
 from undula.fitting.options import FitOptions
 from undula.fitting.problem import Goal, Problem
@@ -33,6 +33,8 @@ GOAL_STEPS, BUDGET_STEPS = 1500, 4000
 SKETCH_SIZE, SKETCH_SHARE = 0.7, 0.12
 MAIN_GAIN = 2.0
 """About how many times smaller full training makes a sketch's error, at the same size."""
+LEAST_STEPS, TILES_PER_SECOND = 200, 320
+"""What a time budget must allow: steps for every parameter, and each tile's own overhead."""
 MAX_ROUNDS, MAX_ROUNDS_WITHOUT_GROWTH = 10, 2
 
 
@@ -53,13 +55,18 @@ class TiledFit:
         if budget < least:
             raise UndulaError(f"params is {budget}; this signal needs at least {least}.")
         budget -= problem.frame.size
+        most = math.inf
+        if options.time:  # In a short time, fewer parameters and tiles learn more.
+            affordable = options.time * self.threads * USUAL_SPEED / LEAST_STEPS
+            budget = min(budget, least + affordable)
+            most = options.time * TILES_PER_SECOND * LEAST_PER_TILE
         self.allowed = problem.level * problem.targets.size if problem.goal else 0.0
 
         # A survey of the smallest tiles tells how dense the field will be, and so which tiles suit.
         survey = Survey(problem.targets, choose_tiling(shape))
         density = survey.density(self.allowed, budget)
         detail = survey.density(1e-5 * problem.targets.size)  # 50 dB
-        tiling = choose_tiling(shape, density, detail, budget / (1 + components / 25))
+        tiling = choose_tiling(shape, density, detail, min(budget / (1 + components / 25), most))
         if tiling.counts != survey.tiling.counts:
             survey = Survey(problem.targets, tiling)
         extents = [size / count for size, count in zip(shape, tiling.counts, strict=True)]
@@ -83,7 +90,10 @@ class TiledFit:
         if self.options.time:
             deadline.start()
         try:
-            self._sketch()
+            # Towards a budget, a sketch is not worth its overhead if that takes much of the time.
+            seconds = self.options.time or math.inf
+            if self.problem.goal or seconds * TILES_PER_SECOND > 2 * len(self.tiles):
+                self._sketch()
             if self.problem.goal:
                 self._reach(self.problem.goal)
             else:
