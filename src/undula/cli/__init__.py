@@ -13,7 +13,7 @@ from undula import __version__
 from undula.cli.console import say
 from undula.errors import UndulaError
 
-COMMANDS: tuple[str, ...] = ()
+COMMANDS = ("fit", "render", "info", "score", "compare", "waves")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return args.run(args)
     except UndulaError as error:
         say(f"undula: {error}")
+        return 2
+    except MemoryError:
+        say("undula: There is not enough memory for this; try a smaller input, size or region.")
         return 2
     except KeyboardInterrupt:
         say("undula: Interrupted.")

@@ -94,7 +94,9 @@ class _Notice(event.Listener):
 
     def on_start(self, _: Any) -> None:
         if self.what:
-            _log.warning("Compiling the %s kernel for this processor; this is done once.", self.what)
+            _log.warning(
+                "Compiling the %s kernel for this processor; this is done once.", self.what
+            )
         self.what = ""
 
     def on_end(self, _: Any) -> None:
@@ -153,10 +155,10 @@ def trainer() -> Any:
             rate = rates[step] * np.sqrt(1 - square_bias) / (1 - mean_bias)
             early = step & (step - 1) == 0
             for index in range(len(layers) - 1):
-                if early or step % OBSERVE_EVERY == 0:
-                    soap.observe(layers[index])
                 if early or step % REFRESH_EVERY == 0:
                     soap.refresh(layers[index], orders)
+                if early or step % OBSERVE_EVERY == 0:
+                    soap.observe(layers[index])
                 soap.step(layers[index], rate * layer_rates[index])
             step += 1
         _exchange(layers, weights, np.bool_(False))

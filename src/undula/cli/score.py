@@ -1,0 +1,83 @@
+"""Measure a file, or a .und file's field, against its reference."""
+
+import argparse
+from pathlib import Path
+
+from undula.cli.console import add_decoder_flag, add_json_flag, emit
+from undula.errors import UndulaError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("reference", type=Path, metavar="REFERENCE")
+    parser.add_argument("other", type=Path, metavar="OTHER")
+    parser.add_argument("--mask", type=Path, metavar="FILE", help="score only where it is not zero")
+    parser.add_argument("--channel-axis", type=int, metavar="N", help="as for `undula fit`")
+    add_decoder_flag(parser)
+    add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from undula import shapes
+    from undula.cli.summary import describe_quality
+
+    if not _are_shapes(args):
+        scores = _score_samples(args)
+    elif args.mask or args.channel_axis is not None:
+        raise UndulaError("A mask or a channel axis does not apply to shapes; leave it out.")
+    else:
+        scores = shapes.score(args.reference, args.other)
+    emit({"input": str(args.other)} | scores, describe_quality(scores), as_json=args.json)
+    return 0
+
+
+def _are_shapes(args: argparse.Namespace) -> bool:
+    from undula.shapes import MESH_SUFFIXES, is_shape
+    from undula.storage.container import read_container
+
+    if args.other.suffix.lower() in MESH_SUFFIXES:
+        return True
+    if args.other.suffix.lower() == ".und":
+        fitted = read_container(args.other).kind == "shape"
+        return fitted or args.reference.suffix.lower() in MESH_SUFFIXES
+    return is_shape(args.reference, args.channel_axis)
+
+
+def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:
+    import numpy as np
+
+    from undula import signals
+    from undula.cli.stored import as_signal, open_stored
+    from undula.evaluation.metrics import psnr, ssim
+    from undula.fitting.api import read_mask
+
+    channel_axis = args.channel_axis
+    if args.other.suffix.lower() == ".und":
+        scored = as_signal(open_stored(args.other, args.model), args.model)
+        if channel_axis is None and args.reference.suffix.lower() in (".npy", ".npz"):
+            channel_axis = scored.description.channel_axis
+    else:
+        scored = signals.read(args.other, channel_axis)
+    reference, other = signals.read(args.reference, channel_axis).samples, scored.samples
+    if reference.shape != other.shape or np.iscomplexobj(reference) != np.iscomplexobj(other):
+        raise UndulaError(
+            f"{args.reference} is {reference.dtype} {reference.shape} and {args.other} is "
+            f"{other.dtype} {other.shape}; give two of the same shape, channels and kind."
+        )
+    # Integers of two depths differ in scale. So do integer and float sound.
+    depths = {samples.itemsize * (samples.dtype.kind != "f") for samples in (reference, other)}
+    if len(depths) > 1 and (0 not in depths or scored.description.kind == "sound"):
+        raise UndulaError(
+            f"{args.reference} is {reference.dtype} and {args.other} is {other.dtype}, so their "
+            "values are on different scales; give two of the same depth."
+        )
+    measured = ~np.isnan(reference).any(-1)
+    if args.mask:
+        measured &= read_mask(args.mask, measured.shape)
+    if not measured.any():
+        raise UndulaError(f"{args.mask} leaves no sample to score; give another mask.")
+    if np.isnan(other[measured]).any():
+        raise UndulaError(f"{args.other} has NaN where {args.reference} has values; mask them.")
+    return {
+        "psnr": psnr(reference, other, measured=measured),
+        "ssim": ssim(reference, other, measured=measured),
+    }

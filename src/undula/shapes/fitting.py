@@ -1,0 +1,221 @@
+"""Fitting a shape's tiles: rounds that grow them where they misplace the most volume.
+
+A tile's error falls about in proportion to its size. The sum of errors is then least where each
+size is in proportion to the root of error times size, which every round aims for.
+"""
+
+import math
+import threading
+import time
+from contextlib import closing
+
+import numpy as np
+
+from undula.errors import UndulaError
+from undula.fields.field import Frame
+from undula.fields.tiled import TiledField
+from undula.fields.tiling import Tiling
+from undula.fitting.crew import Crew, Task
+from undula.fitting.driver import Progress, Status, choose_device, choose_threads
+from undula.fitting.ladder import build_ladder
+from undula.fitting.lessons import BATCH
+from undula.fitting.options import FitOptions
+from undula.fitting.tiles import Attempt
+from undula.shapes.field import ShapeField
+from undula.shapes.lessons import ShapeSource, find_patches
+from undula.shapes.shell import Shell
+from undula.shapes.voxels import Voxels
+
+SIDES, TILES_ALONG = (24, 48), 12
+OVERLAP = 1.5
+LEAST_SIZE, SKETCH_SIZE, USEFUL_SIZE = 100, 300, 700
+"""Parameters of a tile with surface. A budget with less than the last for each gets fewer tiles."""
+GOAL_STEPS, BUDGET_STEPS = 1500, 10_000
+"""For a tile of 1,000 parameters: in one round towards a goal, and in all under `params` alone."""
+PLANS = (
+    ((1, 1),),
+    ((1, 0.7), (1, 1)),
+    ((0.65, 0.2), (1, 0.6), (1, 1)),
+    ((0.65, 0.17), (1, 0.4), (1, 0.6), (1, 1)),
+    ((0.65, 0.17), (1, 0.4), (1, 0.5), (1, 0.6), (1, 1)),
+)
+"""The rounds after the sketch: each one's part of the parameters and share of what is left."""
+ROUND_STEPS, ROUND_SKETCHES = 400, 2.5
+"""What a round should have at the least, or preparing it and warming up would take most of it: a
+tile's steps, and its time in multiples of the sketch's."""
+MAX_ROUNDS, MAX_CLEANINGS = 12, 3
+
+
+def choose_tiling(shape: tuple[int, ...], shell: Shell, budget: float) -> Tiling:
+    side = float(np.clip(max(shape) / TILES_ALONG, *SIDES))
+    while True:
+        counts = tuple(max(1, round(size / side)) for size in shape)
+        tiling = Tiling(shape, counts, tuple(min(OVERLAP, size / 2) for size in shape))
+        needed = 2 * len(tiling) + USEFUL_SIZE * len(find_patches(tiling, shell.cells[::7]))
+        if needed <= budget or len(tiling) == 1:
+            return tiling
+        side *= 1.1
+
+
+class ShapeFit:
+    def __init__(
+        self, voxels: Voxels, shell: Shell, frame: Frame, options: FitOptions, goal: float | None
+    ) -> None:
+        self.frame, self.options, self.goal = frame, options, goal
+        self.threads, self.volume = choose_threads(options), voxels.count()
+        self.crew = Crew(choose_device(options.device), self.threads)
+        self.start = time.perf_counter()
+        self.steps, self.rounds = 0, 0
+        budget = options.params or 20_000 + len(shell.cells) * (2 if goal else 0.5)
+        tiling = choose_tiling(voxels.shape, shell, budget - frame.size)
+        self.source = ShapeSource(voxels, shell, tiling)
+        self.active = np.array(list(self.source.records))
+        """The tiles with surface. Each of the others is a constant."""
+        # One sine layer follows a surface better than several do with as many parameters.
+        self.ladder = build_ladder(np.divide(tiling.shape, tiling.counts).tolist(), 1, depth=1)
+        self.sizes = np.array([network.size for network in self.ladder])
+        self.least = min(int(self.sizes.searchsorted(LEAST_SIZE)), len(self.sizes) - 1)
+        fixed = frame.size + 2 * len(tiling) - len(self.active)
+        if budget < (needed := fixed + self.sizes[self.least] * len(self.active)):
+            raise UndulaError(f"params is {budget}; this shape needs at least {needed}.")
+        self.budget = budget - fixed
+        self.tiles = [self.source.constant(index, self.ladder[0]) for index in range(len(tiling))]
+
+    @property
+    def epochs(self) -> float:
+        return self.steps * BATCH / math.prod(self.source.tiling.shape)
+
+    def field(self) -> ShapeField:
+        networks, weights, *_ = zip(*self.tiles, strict=True)
+        inner = TiledField(self.frame, self.source.tiling, networks, np.concatenate(weights))
+        return ShapeField(self.frame, inner)
+
+    def run(self, progress: Progress) -> None:
+        self._progress, self._shown = progress, 0.0
+        self._wrong = {index: record.wrong for index, record in self.source.records.items()}
+        self._all_wrong = sum(self._wrong.values())
+        deadline = threading.Timer(self._seconds_left() or 0, self.crew.halt)
+        if self.options.time:
+            deadline.start()
+        try:
+            if self.goal:
+                self._reach(self.goal)
+            else:
+                self._spend()
+        finally:
+            deadline.cancel()
+
+    def _spend(self) -> None:
+        """The best that the budget allows."""
+        before = time.perf_counter()
+        self._sketch()
+        sketching, seconds = time.perf_counter() - before, self._seconds_left()
+        by_time = math.inf if seconds is None else seconds / (ROUND_SKETCHES * sketching)
+        by_steps = self._steps_left() / (ROUND_STEPS * len(self.active))
+        left = 1.0
+        for part, share in PLANS[int(np.clip(min(by_time, by_steps), 1, len(PLANS))) - 1]:
+            tasks = self._tasks(self._grown(part * self.budget), BUDGET_STEPS * share * left)
+            self._train(tasks, share, shown=share, stretch=True)
+            left *= 1 - share
+
+    def _sketch(self) -> None:
+        """A small network for every tile with surface, which shows how hard each one is."""
+        rungs = self._grown(min(SKETCH_SIZE * len(self.active), 0.4 * self.budget))
+        self._train(self._tasks(rungs, GOAL_STEPS / 2), 0.3, shown=0.1)
+
+    def _reach(self, goal: float) -> None:
+        self._sketch()
+        bounded, cleanings, stalls = not (self.options.time or self.options.epochs), 0, 0
+        while not self.crew.halted and self._steps_left() >= len(self.active):
+            if bounded and self.rounds == MAX_ROUNDS:
+                return
+            current, errors = self._rungs(), self._errors()
+            allowed, iou = 1 - goal + 1e-9, self._estimate()
+            sketched = self.rounds == 1  # Even if it meets the goal, a sketch's faces are rough.
+            if 1 - iou < 2 * allowed and not sketched:  # Blending does better than tiles alone.
+                iou = self.source.voxels.iou(self.field().voxels(threads=self.threads))
+            if iou >= goal and not sketched:
+                # A speck costs the goal next to nothing, but it would be seen.
+                chosen = np.array([record.strays > 0 for record in self.source.records.values()])
+                if not chosen.any() or (cleanings := cleanings + 1) > MAX_CLEANINGS:
+                    return
+                rungs = self._grown(min(1.1 * self.sizes[current].sum(), self.budget))
+            else:
+                growth = np.clip(((1 - iou) / allowed) ** 0.4, 1.2, 2.5)
+                rungs = self._grown(min(growth * self.sizes[current].sum(), self.budget))
+                chosen = (rungs > current) | (errors >= errors.mean() / 2) | sketched
+                stalls += (rungs == current).all()
+            tasks = self._tasks(rungs, GOAL_STEPS * (1 if bounded else 2 ** min(stalls, 8)))
+            self._train([t for t, c in zip(tasks, chosen, strict=True) if c], 0.7, shown=0.5)
+
+    def _grown(self, total: float) -> np.ndarray:
+        """The active tiles' rungs for about `total` parameters in all. No tile ever shrinks."""
+        current = self._rungs()
+        needs = np.sqrt((self._errors() + 1e-3) * self.sizes[current])
+        if not current.all():
+            needs = np.array([len(r.members) for r in self.source.records.values()]) ** 0.6
+
+        def rungs(factor: float) -> np.ndarray:
+            wanted = self.sizes.searchsorted(factor * needs).clip(self.least, len(self.sizes) - 1)
+            return np.maximum(wanted, current)
+
+        low, high = 1e-6, 1e6
+        for _ in range(40):
+            middle = math.sqrt(low * high)
+            low, high = (
+                (middle, high) if self.sizes[rungs(middle)].sum() <= total else (low, middle)
+            )
+        return rungs(low)
+
+    def _tasks(self, rungs: np.ndarray, steps: float) -> list[Task]:
+        """Larger networks have more surface to see, and get more steps."""
+        networks = zip(self.active.tolist(), (self.ladder[rung] for rung in rungs), strict=True)
+        return [Task(index, n, steps * math.sqrt(n.size / 1000)) for index, n in networks]
+
+    def _train(self, tasks: list[Task], share: float, shown: float, stretch: bool = False) -> None:
+        """One round, within `share` of the time and the epochs left; with `stretch`, filling it.
+
+        It fills `shown` of the progress bar's remainder.
+        """
+        self.rounds += 1
+
+        def attempt(task: Task) -> Attempt:
+            rng = np.random.default_rng([self.options.seed, self.rounds, task.tile])
+            tile = self.tiles[task.tile]
+            return self.source.attempt(task.tile, tile, task.network, int(task.steps), rng)
+
+        if self.options.epochs:
+            pace = share * self._steps_left() / sum(task.steps for task in tasks)
+            pace, stretch = pace if stretch else min(pace, 1), False
+            tasks = [task._replace(steps=max(task.steps * pace, 1)) for task in tasks]
+        # The clock never hurries the sketch: a tile that it fails is a hole in the shape.
+        seconds = self._seconds_left() if self.rounds > 1 else None
+        bar = shown * (1 - self._shown) / sum(task.cost for task in tasks)
+        with closing(self.crew.run(tasks, attempt, seconds and share * seconds, stretch)) as done:
+            for task, tile, steps in done:
+                wrong = self.source.records[task.tile].wrong
+                self._all_wrong += wrong - self._wrong[task.tile]
+                self.tiles[task.tile], self._wrong[task.tile] = tile, wrong
+                self.steps += steps
+                self._shown += bar * task.cost
+                elapsed = time.perf_counter() - self.start
+                self._progress(Status(self._shown, elapsed, self.epochs, iou=self._estimate()))
+        self._all_wrong = math.fsum(self._wrong.values())  # The threads' order must leave no trace.
+
+    def _estimate(self) -> float:
+        """The IoU, if half of the wrong cells are missing and half are extra."""
+        return float(np.clip(2 * self.volume / (self.volume + self._all_wrong / 2) - 1, 0, 1))
+
+    def _errors(self) -> np.ndarray:
+        return np.array([self.tiles[index].error for index in self.active])
+
+    def _rungs(self) -> np.ndarray:
+        return self.sizes.searchsorted([self.tiles[index].network.size for index in self.active])
+
+    def _seconds_left(self) -> float | None:
+        limit = self.options.time
+        return limit and max(limit - (time.perf_counter() - self.start), 0)
+
+    def _steps_left(self) -> float:
+        cells = math.prod(self.source.tiling.shape)
+        return (self.options.epochs or math.inf) * cells / BATCH - self.steps
