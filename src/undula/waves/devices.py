@@ -8,7 +8,7 @@ from undula.waves.config import ModelConfig
 HOST_BYTES = 4 << 30
 """What one forward and backward pass may take of memory that other programs share."""
 BYTES_PER_MAP_VALUE = 100
-"""Peak training memory for each number in the paths' maps: the paper preset's, rounded up."""
+"""Training memory for each number in the paths' maps: the paper preset's 40, and a margin."""
 
 
 def choose_device(name: str) -> torch.device:
