@@ -5,10 +5,10 @@
 >>> undula.load("photo.und").render(scale=2)
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from undula.errors import UndulaError
+from undula.lazy import on_first_use
 
 if TYPE_CHECKING:
     from undula.fields.field import Field
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["Field", "Interrupted", "UndulaError", "fit", "fit_points", "load"]
 
-# Imported on first use: PyTorch takes seconds, and `undula --help` should not.
 _HOMES = {
     "Field": "fields.field",
     "Interrupted": "fitting.driver",
@@ -28,12 +27,7 @@ _HOMES = {
     "fit_points": "fitting.scattered",
     "load": "fields.loading",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'undula' has no attribute {name!r}")
-    return getattr(import_module(f"undula.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

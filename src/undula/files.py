@@ -25,6 +25,15 @@ def check_output(path: Path, *, inputs: Iterable[Path] = (), force: bool = False
         raise UndulaError(f"{path} already exists; pass --force to replace it.")
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UndulaError(
+            f"The folder {folder} cannot be made ({error.strerror}); choose another with -o."
+        ) from error
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` once the block ends well.

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import undula
 from undula.storage.container import Container, read_container, write_container
+from undula.waves.latent import LatentImage
 
 GOLDEN = Path(__file__).parent / "golden"
 WHOLE = GOLDEN / "tiled-v1.und"
@@ -21,6 +22,18 @@ def test_the_golden_file_renders_as_it_did():
     rendered, expected = undula.load(WHOLE).render(1.5), np.load(GOLDEN / "tiled-v1.npy")
     assert np.abs(rendered.astype(int) - expected).max() <= 1
     assert np.mean(rendered != expected) < 0.01
+
+
+@pytest.mark.parametrize("name", ["siren", "fkan-paper", "shape"])
+def test_the_other_golden_fields_give_the_values_they_did(name):
+    points, values = np.load(GOLDEN / f"{name}-v1.npz").values()
+    field = undula.load(GOLDEN / f"{name}-v1.und")
+    np.testing.assert_allclose(field(points).detach(), values, atol=1e-3 * np.ptp(values))
+
+
+def test_the_golden_hidden_waves_image_decodes_as_it_did():
+    decoded = LatentImage.load(GOLDEN / "waves-v1.und").decode()
+    assert np.abs(decoded.astype(int) - np.load(GOLDEN / "waves-v1.npy")).max() <= 1
 
 
 def test_loading_and_saving_loses_nothing(tmp_path):

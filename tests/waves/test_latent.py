@@ -10,7 +10,6 @@ from undula.errors import UndulaError
 from undula.evaluation.metrics import psnr, ssim
 from undula.signals import Signal, from_array
 from undula.storage.container import read_container
-from undula.waves import latent as latent_module
 from undula.waves import windows
 from undula.waves.latent import LatentImage
 from undula.waves.pixels import from_bytes
@@ -61,10 +60,9 @@ def test_the_network_never_sees_more_than_a_window(random_model):
     assert max(sides) == windows.WINDOW + 2 * model.config.patch
 
 
-def test_the_report_is_of_the_saved_file(bundled, face, tmp_path, monkeypatch):
-    monkeypatch.setattr(latent_module, "STRIP_PIXELS", 2000)
+def test_the_report_is_of_the_saved_file(bundled, face, tmp_path):
     LatentImage.encode(from_array(face), bundled).save(tmp_path / "face.und")
-    loaded = LatentImage.from_container(read_container(tmp_path / "face.und"))
+    loaded = LatentImage.load(tmp_path / "face.und")
     decoded = loaded.decode(None)
     assert loaded.report["psnr"] == pytest.approx(psnr(face, decoded), abs=1e-9)
     assert loaded.report["ssim"] == pytest.approx(ssim(face, decoded), abs=1e-9)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from undula.errors import UndulaError
+from undula.files import make_folder
 from undula.shapes import MESH_SUFFIXES
 from undula.signals import SUFFIXES, stem
 
@@ -52,10 +53,5 @@ def plan_outputs(paths: Sequence[Path], output: Path | None, mask: Path | None) 
                 f"{owner} and {source} would both be saved as {target}; fit one of them apart."
             )
     for folder in {target.parent for target in outputs.values()} if output else ():
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UndulaError(
-                f"{folder} cannot be made ({error.strerror}); choose another."
-            ) from None
+        make_folder(folder)
     return outputs

@@ -13,12 +13,11 @@ import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import undula
-from undula.errors import UndulaError
 from undula.evaluation import charts, table
 from undula.evaluation.pictures import Gallery, encode, section
 from undula.evaluation.trials import Contender, Record, dct_trial, digest, run_trial
 from undula.fields.field import Field
-from undula.files import check_output, replacing
+from undula.files import check_output, make_folder, replacing
 from undula.fitting.api import SampledSubject, open_subject
 from undula.fitting.driver import Progress, choose_threads
 from undula.fitting.options import FitOptions
@@ -53,12 +52,7 @@ class Comparison:
         self.key = digest([[str(path) for path in inputs], keys])
         for output in (self.results, self.page) if folder.is_dir() else ():
             check_output(output, inputs=inputs, force=force or self._wrote_results())
-        try:
-            self._fits.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UndulaError(
-                f"{self._fits} cannot be made ({error.strerror}); choose another folder with -o."
-            ) from None
+        make_folder(self._fits)
 
     def add(self, path: Path, watch: Watch) -> dict[str, Any]:
         """Run every trial on one input. Returns its entry in results.json."""

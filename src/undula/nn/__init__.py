@@ -8,9 +8,9 @@ Coordinates are expected in [-1, 1]. With no other arguments, each has the size 
 torch.Size([4096, 3])
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from undula.lazy import on_first_use
 from undula.nn.registry import MODELS
 
 if TYPE_CHECKING:
@@ -23,12 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["FFN", "FKAN", "INCODE", "SIREN", "WIRE", "FourierKANLayer"]
 
 _HOMES = {"FourierKANLayer": "fkan"} | {class_name: name for name, class_name in MODELS.items()}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'undula.nn' has no attribute {name!r}")
-    return getattr(import_module(f"undula.nn.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -4,9 +4,9 @@
 inside. Only the functions that use trimesh and libigl import them, so other signals never do.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from undula.lazy import on_first_use
 from undula.shapes.inputs import MESH_SUFFIXES, is_shape
 
 if TYPE_CHECKING:
@@ -25,9 +25,4 @@ _HOMES = {
     "preview": "scoring",
     "score": "scoring",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'undula.shapes' has no attribute {name!r}")
-    return getattr(import_module(f"undula.shapes.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)

@@ -12,7 +12,7 @@ from undula.signals.limits import check_input_size
 from undula.signals.signal import Description, Grid, Signal
 
 _CAPACITY = pictures.Capacity(side=16_384, bits=12)
-_INSTALL = "pip install 'undula[heic]'"
+_INSTALL = "pip install pillow-heif"
 
 
 def _read(path: Path, channel_axis: int | None) -> Signal:

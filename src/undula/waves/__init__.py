@@ -1,8 +1,8 @@
 """Hidden Waves: images as the initial conditions of shared one-way wave equations."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from undula.lazy import on_first_use
 from undula.waves.config import PRESETS, ModelConfig, Resources, TrainingConfig
 
 if TYPE_CHECKING:
@@ -11,11 +11,5 @@ if TYPE_CHECKING:
 
 __all__ = ["PRESETS", "HiddenWaves", "ModelConfig", "Resources", "TrainingConfig", "train"]
 
-# These need PyTorch, which `undula waves --help` must not wait for.
-_LAZY = {"HiddenWaves": "model", "train": "training.trainer"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+_HOMES = {"HiddenWaves": "model", "train": "training.trainer"}
+__getattr__ = on_first_use(__name__, _HOMES)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from undula.errors import UndulaError
-from undula.evaluation.metrics import SSIM_WINDOW, decibels, peak_of, ssim
+from undula.evaluation.metrics import psnr, ssim
 from undula.signals import Description, Signal
-from undula.storage.container import Container, write_container
+from undula.storage.container import Container, read_container, write_container
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import check_image, is_transparent
 from undula.waves.pretrained import bundled_folders
@@ -21,8 +21,6 @@ from undula.waves.refinement import refine
 from undula.waves.windows import decode_samples, encode_samples
 
 KIND = "waves"
-STRIP_PIXELS = 1 << 19
-"""Quality is measured in strips of this size, as the metrics work in float64."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,8 @@ class LatentImage:
             )
         latent = stored_latent(model, image, refine_steps, progress)
         samples = decode_samples(model, latent.float(), image.description)
-        encoding = {"refine_steps": refine_steps} | _quality(image.samples, samples)
+        quality = {"psnr": psnr(image.samples, samples), "ssim": ssim(image.samples, samples)}
+        encoding = {"refine_steps": refine_steps, **quality}
         return cls(latent.numpy(), model.fingerprint(), image.description, encoding)
 
     def decode(self, model_dir: Path | None = None) -> np.ndarray:
@@ -105,6 +104,10 @@ class LatentImage:
         write_container(Path(path), Container(KIND, header, arrays))
 
     @classmethod
+    def load(cls, path: str | Path) -> Self:
+        return cls.from_container(read_container(Path(path)))
+
+    @classmethod
     def from_container(cls, container: Container) -> Self:
         header = container.header
         try:
@@ -139,22 +142,3 @@ def stored_latent(
     if refine_steps:
         latent = refine(model, latent, image, refine_steps, progress)
     return latent.half()
-
-
-def _quality(source: np.ndarray, decoded: np.ndarray) -> dict[str, float | None]:
-    """The PSNR and SSIM of `undula.evaluation.metrics`, in bounded memory."""
-    height, width, _ = source.shape
-    rows, peak = max(STRIP_PIXELS // width, 1), peak_of(source)
-    squares = sum(
-        np.square(source[top : top + rows] - decoded[top : top + rows].astype(np.float64)).sum()
-        for top in range(0, height, rows)
-    )
-    # Strips overlap so that each position of the SSIM window lies in exactly one.
-    overlap = SSIM_WINDOW - 1 if height >= SSIM_WINDOW else 0
-    similarity = None
-    for top in range(0, height - overlap, rows):
-        strip = slice(top, top + rows + overlap)
-        if (score := ssim(source[strip], decoded[strip], peak)) is not None:
-            share = (len(source[strip]) - overlap) / (height - overlap)
-            similarity = (similarity or 0.0) + share * score
-    return {"psnr": decibels(peak, float(squares) / source.size), "ssim": similarity}

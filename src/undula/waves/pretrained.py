@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from undula.errors import UndulaError, reading
-from undula.files import check_output, replacing
+from undula.files import check_output, make_folder, replacing
 from undula.waves.config import ModelConfig
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -43,15 +43,6 @@ def fingerprint(config: ModelConfig, weights: Mapping[str, Tensor]) -> str:
         digest.update(f"{name}{tuple(tensor.shape)}".encode())
         digest.update(tensor.float().cpu().numpy().astype("<f4").tobytes())
     return digest.hexdigest()
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UndulaError(
-            f"The folder {folder} cannot be made ({error.strerror}); choose another with -o."
-        ) from error
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: str | None = None) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from undula.cli.console import add_force_flag, add_json_flag, emit
 from undula.cli.waves.options import add_device_flags, add_model_flag, load_model
-from undula.files import check_output
+from undula.files import check_output, make_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,6 @@ def run(args: argparse.Namespace) -> int:
     from undula.waves.analysis.equations import exact_generator
     from undula.waves.analysis.report import PAGE, RESULTS, write_report
     from undula.waves.photos import read_photo
-    from undula.waves.pretrained import make_folder
 
     model = load_model(args.model, args)
     exact_generator(model)  # Refuses a control before any folder is made.

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from undula.errors import UndulaError
-from undula.files import check_output
+from undula.files import check_output, make_folder
 from undula.waves import pretrained
 from undula.waves.config import ModelConfig, Resources, TrainingConfig
 from undula.waves.model import HiddenWaves
@@ -123,7 +123,7 @@ class _Run:
             self._save()
 
     def _open_folder(self, force: bool) -> Checkpoint | None:
-        pretrained.make_folder(self.folder)
+        make_folder(self.folder)
         if (self.folder / CHECKPOINT).exists() and not force:
             return read_checkpoint(self.folder / CHECKPOINT, self.record.settings)
         for name in OUTPUTS:
