@@ -35,10 +35,15 @@ def test_values_under_the_mask_change_no_byte(tmp_path):
     rng = np.random.default_rng(0)
     signal, mask = rng.normal(size=(30, 40)).cumsum(0), rng.random((30, 40)) < 0.7
     files = set()
-    for hidden in (0, -1e30, np.nan):
+    for hidden in (0, -1e30, np.nan, np.inf):
         undula.fit(np.where(mask, signal, hidden), mask=mask).save(tmp_path / "a.und")
         files.add((tmp_path / "a.und").read_bytes())
     assert len(files) == 1
+
+
+def test_infinity_outside_the_mask_is_refused():
+    with pytest.raises(undula.UndulaError, match="infinite"):
+        undula.fit([1, np.inf, 3], mask=[1, 1, 0])
 
 
 def test_a_masked_array_is_fitted_where_it_is_not_masked():

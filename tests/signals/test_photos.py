@@ -176,7 +176,7 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path):
 def test_heic_without_its_extra_says_how_to_get_it(tmp_path, monkeypatch, noise, rewrite):
     monkeypatch.setattr(heic, "find_spec", lambda name: None)
     (tmp_path / "in.heic").write_bytes(b"ftyp")
-    with pytest.raises(UndulaError, match=r"undula\[heic\]"):
+    with pytest.raises(UndulaError, match="pillow-heif"):
         read(tmp_path / "in.heic")
-    with pytest.raises(UndulaError, match=r"undula\[heic\]"):
+    with pytest.raises(UndulaError, match="pillow-heif"):
         rewrite(from_array(noise((4, 4))), "out.heic")

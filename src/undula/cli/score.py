@@ -57,7 +57,8 @@ def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:
             channel_axis = scored.description.channel_axis
     else:
         scored = signals.read(args.other, channel_axis)
-    reference, other = signals.read(args.reference, channel_axis).samples, scored.samples
+    reference = signals.read(args.reference, channel_axis, masked=bool(args.mask)).samples
+    other = scored.samples
     if reference.shape != other.shape or np.iscomplexobj(reference) != np.iscomplexobj(other):
         raise UndulaError(
             f"{args.reference} is {reference.dtype} {reference.shape} and {args.other} is "
@@ -75,8 +76,12 @@ def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:
         measured &= read_mask(args.mask, measured.shape)
     if not measured.any():
         raise UndulaError(f"{args.mask} leaves no sample to score; give another mask.")
-    if np.isnan(other[measured]).any():
-        raise UndulaError(f"{args.other} has NaN where {args.reference} has values; mask them.")
+    reference = np.where(measured[..., None], reference, reference.dtype.type(0))
+    if not np.isfinite(other[measured]).all() or not np.isfinite(reference).all():
+        raise UndulaError(
+            f"{args.other} has NaN where {args.reference} has values, or those are infinite; "
+            "leave them out with --mask."
+        )
     return {
         "psnr": psnr(reference, other, measured=measured),
         "ssim": ssim(reference, other, measured=measured),

@@ -60,7 +60,9 @@ def open_subject(source: Source, mask: Source | None, options: FitOptions) -> Su
         return SampledSubject(signal, np.asarray(~hidden), options)
     if shapes.is_shape(source, options.channel_axis):
         return shapes.ShapeSubject(source, mask, options)
-    return SampledSubject(read_signal(source, options.channel_axis), mask, options)
+    return SampledSubject(
+        read_signal(source, options.channel_axis, mask is not None), mask, options
+    )
 
 
 class SampledSubject:
@@ -98,10 +100,10 @@ def as_array(source: Any) -> np.ndarray:
     return np.asarray(source)
 
 
-def read_signal(source: Source, channel_axis: int | None = None) -> Signal:
+def read_signal(source: Source, channel_axis: int | None = None, masked: bool = False) -> Signal:
     if isinstance(source, str | os.PathLike):
-        return signals.read(Path(source), channel_axis)
-    return signals.from_array(as_array(source), channel_axis)
+        return signals.read(Path(source), channel_axis, masked=masked)
+    return signals.from_array(as_array(source), channel_axis, masked=masked)
 
 
 def read_mask(source: Source, shape: tuple[int, ...]) -> np.ndarray:

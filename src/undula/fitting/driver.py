@@ -67,14 +67,18 @@ def complete(
     progress: Progress | None,
 ) -> Field:
     """Run a fit, and give its field a report of how it was made and how good it is."""
-    interrupted = False
+
+    def measured() -> Field:
+        seconds, field = time.perf_counter() - fit.start, fit.field()
+        field.seconds, field.report = seconds, assess(field)
+        return field
+
     try:
         fit.run(progress or (lambda _: None))
+        field, interrupted = measured(), False
     except KeyboardInterrupt:
-        interrupted = True
-    seconds, field = time.perf_counter() - fit.start, fit.field()
-    field.seconds = seconds
-    field.report = assess(field) | {
+        field, interrupted = measured(), True
+    field.report |= {
         "model": options.model,
         "preset": options.preset,
         "options": options.recipe(),

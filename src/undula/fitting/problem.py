@@ -15,6 +15,7 @@ from undula.fields.field import Field, Frame
 from undula.fitting.filling import fill
 from undula.fitting.options import DEFAULT_PSNR, DEFAULT_SNR, FitOptions
 from undula.signals import Grid, Signal, to_values
+from undula.signals.signal import check_samples
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ def _without_gaps(signal: Signal, mask: np.ndarray | None) -> tuple[np.ndarray, 
         raise UndulaError("Every sample is masked or NaN; leave some to fit.")
     samples = signal.samples.copy()
     samples[~measured] = 0
+    check_samples(samples, "The signal")
     return samples, measured
 
 

@@ -49,6 +49,7 @@ class TiledFit:
         self.crew = Crew(choose_device(options.device), self.threads)
         self.start = time.perf_counter()
         self.steps, self.rounds = 0, 0
+        self._steps_per_epoch = max(problem.count / BATCH, 1)
         shape, components = problem.targets.shape[:-1], problem.targets.shape[-1]
         least = problem.frame.size + 1 + components
         budget = options.params or (math.inf if problem.goal else least + max(problem.count, 1000))
@@ -78,7 +79,7 @@ class TiledFit:
 
     @property
     def epochs(self) -> float:
-        return self.steps * BATCH / self.problem.count
+        return self.steps / self._steps_per_epoch
 
     def field(self) -> TiledField:
         networks, weights, *_ = zip(*self.tiles, strict=True)
@@ -191,4 +192,4 @@ class TiledFit:
         return limit and max(limit - (time.perf_counter() - self.start), 0)
 
     def _steps_left(self) -> float:
-        return (self.options.epochs or math.inf) * self.problem.count / BATCH - self.steps
+        return (self.options.epochs or math.inf) * self._steps_per_epoch - self.steps

@@ -14,13 +14,16 @@ from undula.signals.metadata import FORMS, matches
 from undula.signals.signal import Description, Grid, Signal, check_dtype, check_samples
 
 
-def from_array(array: np.ndarray, channel_axis: int | None = None) -> Signal:
+def from_array(
+    array: np.ndarray, channel_axis: int | None = None, *, masked: bool = False
+) -> Signal:
     """Take the last of three or more axes as channels if it has length 1 to 4, unless told.
 
-    Of the other axes, those after the third count as time.
+    Of the other axes, those after the third count as time. `masked` is as for `read`.
     """
     signal = _signal(array, _describe(array.shape, array.dtype, channel_axis, "The array"))
-    check_samples(signal.samples, "The array")
+    if not masked:
+        check_samples(signal.samples, "The array")
     return signal
 
 

@@ -41,8 +41,11 @@ def stem(path: Path) -> str:
     return path.name[: -len(suffix)] if suffix else path.stem
 
 
-def read(path: Path, channel_axis: int | None = None) -> Signal:
-    """Read a signal, upright and in real units. Only arrays need `channel_axis`."""
+def read(path: Path, channel_axis: int | None = None, *, masked: bool = False) -> Signal:
+    """Read a signal, upright and in real units. Only arrays need `channel_axis`.
+
+    With `masked`, any values pass: the caller checks those that its mask leaves.
+    """
     format = _BY_SUFFIX.get(_suffix(path))
     with reading(path, format.name if format else "a signal"), quietly():
         if format is None:
@@ -57,7 +60,8 @@ def read(path: Path, channel_axis: int | None = None) -> Signal:
         raise UndulaError(
             f"{path} says where its channels are; leave out --channel-axis, which is for arrays."
         )
-    check_samples(signal.samples, path)
+    if not masked:
+        check_samples(signal.samples, path)
     return signal
 
 
