@@ -21,12 +21,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from undula import signals
+from undula.processes import Processes
 from undula.waves import PRESETS, HiddenWaves
 from undula.waves.latent import LatentImage
 from undula.waves.photos import Photos
 from undula.waves.pixels import centre_square, from_bytes
 from undula.waves.training.learner import Learner, learning_rate
-from undula.waves.training.processes import Processes
 from undula.waves.windows import decode_samples, encode_samples
 
 IMAGENET_IMAGES = 1_281_167

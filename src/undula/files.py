@@ -35,6 +35,16 @@ def make_folder(folder: Path) -> None:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UndulaError(
+            f"{path} cannot be written ({error.strerror or error}); check the folder and its space."
+        ) from error
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` once the block ends well.
 
@@ -42,13 +52,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     scratch = path.with_name(f".{secrets.token_hex(4)}-{path.name[-48:]}")
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
-    except OSError as error:
-        raise UndulaError(
-            f"{path} cannot be written ({error.strerror or error}); check the folder and its space."
-        ) from error
+        with writing(path):
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -11,8 +11,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from undula.kernels import fused, reference
-from undula.kernels.network import Job, Lesson, Network, Points
+from undula.kernels import batched, fused, reference
+from undula.kernels.network import Job, Lesson, Network, Points, Rounding
 from undula.kernels.workspace import Workspace
 
 CPU, GO = torch.device("cpu"), np.zeros(1, np.uint8)
@@ -36,7 +36,16 @@ def make_job(network, split, steps=1, rate=0.01, seed=0, lanes=32):
 
 
 def copy(job):
-    return job._replace(weights=job.weights.copy())
+    rounding = job.rounding and job.rounding._replace(spacings=job.rounding.spacings.copy())
+    return job._replace(weights=job.weights.copy(), rounding=rounding)
+
+
+def with_rounding(job, noisy_steps, price=0.05):
+    step, layers = np.arange(len(job.rates)), np.ones(len(job.layer_rates))
+    units = np.random.default_rng(1).uniform(0.5, 2, job.network.size).astype(np.float32)
+    units[-job.network.components :] = 0
+    schedule = 0.01 * (step < noisy_steps), 0.2 * (step >= noisy_steps)
+    return job._replace(rounding=Rounding(price, 0.05 * layers, layers, units, *schedule))
 
 
 @st.composite
@@ -60,12 +69,12 @@ def test_values_agree(job):
 
 @given(jobs())
 def test_gradients_agree(job):
-    points, targets, rows, lanes = job.lesson
+    points, _, rows, lanes = job.lesson
     space = Workspace(job.network, len(points.rows), rows.shape[1], lanes.shape[1])
-    lesson = *points, targets, rows, lanes
-    fused.trainer()(space.layers, job.weights.copy(), *lesson, *job[3:], GO)
-    batch = reference.Batch([job], CPU)
-    gradients = torch.autograd.grad(batch.loss(0), batch.matrices)
+    fused.train(copy(job), GO, space)
+    batch = batched.Batch([job], CPU)
+    matrices = [matrix.requires_grad_() for matrix in batch.matrices]
+    gradients = torch.autograd.grad(batch.loss(matrices), matrices)
     for layer, (expected,) in zip(space.layers[:-1], gradients, strict=True):
         address, height, columns, stride = layer["gradient"].tolist()
         memory = (ctypes.c_float * (height * stride)).from_address(address)
@@ -80,18 +89,59 @@ def test_gradients_agree(job):
 def test_optimiser_steps_agree(split, steps):
     start = make_job(Network((3, 2), (6, 7, 5), 4), split, steps, rate=0.002, lanes=128)
     ours, twin = copy(start), copy(start)
-    assert fused.train(ours, GO) == reference.train([twin], GO, CPU) == steps
+    assert fused.train(ours, GO) == batched.train([twin], GO, CPU) == steps
     moved = np.linalg.norm(twin.weights - start.weights)
     assert np.linalg.norm(ours.weights - twin.weights) < 0.02 * moved
+
+
+@pytest.mark.parametrize(("steps", "noisy_steps"), [(1, 1), (12, 12), (12, 9)])
+def test_rounding_agrees(steps, noisy_steps):
+    plain = make_job(Network((3, 2), (6, 7, 5), 4), 1, steps, rate=0.002, lanes=128)
+    start = with_rounding(plain, noisy_steps)
+    ours, twin = copy(start), copy(start)
+    fused.train(ours, GO), batched.train([twin], GO, CPU)
+    np.testing.assert_allclose(ours.rounding.spacings, twin.rounding.spacings, rtol=0.01)
+    assert (ours.rounding.spacings != start.rounding.spacings).any()
+    moved = np.linalg.norm(twin.weights - start.weights)
+    assert np.linalg.norm(ours.weights - twin.weights) < 0.05 * moved
+
+
+def test_frozen_weights_lie_on_their_lattice_and_a_price_makes_them_small():
+    plain, sizes = make_job(Network((3, 2), (6, 7, 5), 4), 1, 200, lanes=128), []
+    for price in (0.01, 10):
+        job = with_rounding(copy(plain), 150, price)
+        job.rounding.radii[-1] = 0.51
+        fused.train(job, GO)
+        spacings = np.append(job.rounding.spacings, 1).repeat(job.network.groups)
+        multiples = job.weights * job.rounding.units / spacings
+        np.testing.assert_allclose(multiples, multiples.round(), atol=1e-3)
+        sizes.append(np.abs(multiples).mean())
+    assert sizes[1] < sizes[0] / 4
+
+
+def test_a_batched_step_never_asks_the_device_for_a_value():
+    """The meta device has no values, so any such question would raise."""
+    job = with_rounding(make_job(Network((3, 2), (6, 7), 4), 1, 3), 2)
+    batch = batched.Batch([job, copy(job)], torch.device("meta"))
+    state = [batch.clock, *batch.matrices, *batch.optimisers[0].bases, batch.optimisers[0].mean]
+    batch.refresh(), batch.step(observe=True)
+    after = [batch.clock, *batch.matrices, *batch.optimisers[0].bases, batch.optimisers[0].mean]
+    assert all(a is b for a, b in zip(state, after, strict=True))
+
+
+def test_gram_schmidt_gives_the_basis_that_qr_does():
+    matrices = torch.randn(3, 9, 9, generator=torch.manual_seed(0))
+    products = reference.gram_schmidt(matrices).mT @ torch.linalg.qr(matrices).Q
+    torch.testing.assert_close(products.abs(), torch.eye(9).expand(3, 9, 9), atol=1e-4, rtol=0)
 
 
 def test_the_twin_trains_unlike_tiles_together_as_it_does_apart():
     networks = Network((3, 2), (6, 7, 5), 4), Network((1, 4), (9, 4, 6), 4)
     starts = [make_job(n, 1, 4 + 3 * i, 0.002, seed=i, lanes=128) for i, n in enumerate(networks)]
     together = [copy(job) for job in starts]
-    reference.train(together, GO, CPU)
+    batched.train(together, GO, CPU)
     for start, padded in zip(starts, together, strict=True):
-        reference.train([alone := copy(start)], GO, CPU)
+        batched.train([alone := copy(start)], GO, CPU)
         moved = np.linalg.norm(alone.weights - start.weights)
         assert np.linalg.norm(padded.weights - alone.weights) < 0.02 * moved
 

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="each a model, or model:activation as in wire:complex (default: %(default)s)",
     )
-    add_fit_flags(parser, leave_out=("model", "activation"))
+    add_fit_flags(parser, leave_out=("model", "activation", "size", "max_error"))
     add_force_flag(parser)
     add_json_flag(parser)
 

@@ -27,7 +27,8 @@ def say(text: str) -> None:
 
 
 def emit(result: dict[str, Any], text: str, *, as_json: bool) -> None:
-    print(json.dumps(result, allow_nan=False) if as_json else _printable(text), flush=True)
+    line = json.dumps(result, allow_nan=False) if as_json else _printable(text)
+    print(f"{line}\n", end="", flush=True)  # One write, so that processes' lines do not mix.
 
 
 def _printable(text: str) -> str:

@@ -13,6 +13,8 @@ from undula.fitting.options import FitOptions
 if TYPE_CHECKING:
     from undula.fields.field import Field
     from undula.fitting.api import Subject
+    from undula.fitting.problem import Problem
+    from undula.processes import Processes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,23 +36,17 @@ def run(args: argparse.Namespace) -> int:
 
     options = fit_options(args)
     outputs = plan_outputs(args.inputs, args.output, args.mask)
-    failures = []
-    for source, output in outputs.items():
-        try:
-            _fit_one(source, output, options, args)
-        except UndulaError as error:
+    from undula.devices import choose_device
+    from undula.processes import joining
+
+    try:
+        with joining(choose_device(options.device, fused=options.fused)) as processes:
             if len(outputs) == 1:
-                raise
-            failures.append(str(source))
-            say(f"undula: {error}")
-            if args.json:
-                emit({"input": str(source), "error": str(error)}, "", as_json=True)
-        except _Saved:
-            return 130
-    if failures:
-        raise UndulaError(
-            f"{len(failures)} of {len(outputs)} inputs failed: {', '.join(failures)}."
-        )
+                _fit_together(*next(iter(outputs.items())), options, args, processes)
+            else:
+                _fit_apart(outputs, options, args, processes)
+    except _Saved:
+        return 130
     return 0
 
 
@@ -58,16 +54,73 @@ class _Saved(Exception):
     """Ctrl-C, already dealt with."""
 
 
-def _fit_one(source: Path, output: Path, options: FitOptions, args: argparse.Namespace) -> None:
+def _fit_apart(
+    outputs: dict[Path, Path], options: FitOptions, args: argparse.Namespace, processes: "Processes"
+) -> None:
+    """Each process takes every so many of the inputs."""
+    failures = []
+    for source, output in list(outputs.items())[processes.rank :: processes.count]:
+        try:
+            _fit_one(source, output, options, args)
+        except UndulaError as error:
+            failures.append(str(source))
+            say(f"undula: {error}")
+            if args.json:
+                emit({"input": str(source), "error": str(error)}, "", as_json=True)
+    # All wait here, since torchrun would end the others as soon as one exits with an error.
+    failures = [name for share in processes.gather(failures) for name in share]
+    if failures and processes.leads:
+        raise UndulaError(
+            f"{len(failures)} of {len(outputs)} inputs failed: {', '.join(failures)}."
+        )
+
+
+def _fit_together(
+    source: Path,
+    output: Path,
+    options: FitOptions,
+    args: argparse.Namespace,
+    processes: "Processes",
+) -> None:
+    """The processes share the tiles of one input."""
+    from undula.fitting import team
+    from undula.fitting.api import SampledSubject, open_subject
+    from undula.fitting.driver import choose_threads
+
+    def pose() -> "Problem":
+        subject = open_subject(source, args.mask, options)
+        assert isinstance(subject, SampledSubject)
+        return subject.pose()
+
+    if not processes.leads:
+        team.assist(processes, choose_threads(options), pose)
+        return
+    try:
+        _fit_one(source, output, options, args, processes if processes.count > 1 else None)
+    finally:
+        team.dismiss(processes)
+
+
+def _fit_one(
+    source: Path,
+    output: Path,
+    options: FitOptions,
+    args: argparse.Namespace,
+    processes: "Processes | None" = None,
+) -> None:
     from undula.cli.summary import describe_quality, describe_signal, summarise
-    from undula.fitting.api import open_subject
+    from undula.fitting.api import Venue, open_subject
     from undula.fitting.driver import Interrupted, Status
+    from undula.fitting.journal import Journal
 
     subject = open_subject(source, args.mask, options)
     field = None if args.force else _finished(output, subject, options)
-    skipped = field is not None
+    skipped, resumed = field is not None, 0
     if field is None:
         check_output(output, inputs=[source, args.mask or source], force=args.force)
+        journal = Journal(output, subject.fingerprint, options)
+        if journal.seconds:
+            say(f"undula: Resuming {source} after {journal.seconds:.0f} s of an earlier fit.")
         with progress_bar(source.name) as update:
 
             def progress(status: Status) -> None:
@@ -75,13 +128,16 @@ def _fit_one(source: Path, output: Path, options: FitOptions, args: argparse.Nam
                 update(status.done, f"{status.psnr:.1f} dB" if status.psnr else quality)
 
             try:
-                field = subject.fit(progress)
+                field = subject.fit(progress, Venue(journal, processes))
             except Interrupted as interruption:
                 field = interruption.field
         field.save(output)
+        resumed = journal.recalled
+        if not field.report["interrupted"]:
+            journal.discard()
 
     result = {"input": str(source), "output": str(output)} | summarise(field, output)
-    result |= {"seconds": round(field.seconds or 0, 3), "skipped": skipped}
+    result |= {"seconds": round(field.seconds or 0, 3), "skipped": skipped, "resumed": resumed}
     how = "already fitted" if skipped else f"{field.seconds:.1f} s"
     text = (
         f"{output}: {describe_signal(result)}; {describe_quality(result)}, "

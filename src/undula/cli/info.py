@@ -28,7 +28,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _of_field(summary: dict[str, Any]) -> dict[str, str]:
-    flags = [f"--{key.replace('_', '-')} {value}" for key, value in summary["options"].items()]
+    flags = [
+        f"--{key.replace('_', '-')} {value}".removesuffix(" True")
+        for key, value in summary["options"].items()
+    ]
     ending = {True: "goal reached", False: "goal not reached", None: "no goal"}[summary["reached"]]
     return {
         "size": f"{summary['parameters']:,} parameters, {summary['bytes']:,} bytes",

@@ -4,6 +4,7 @@ import argparse
 from dataclasses import fields
 
 from undula.fitting.options import FitOptions
+from undula.sizes import parse_size
 
 
 def add_fit_flags(parser: argparse.ArgumentParser, leave_out: tuple[str, ...] = ()) -> None:
@@ -12,6 +13,10 @@ def add_fit_flags(parser: argparse.ArgumentParser, leave_out: tuple[str, ...] = 
             shown = {
                 key: option.metadata.get(key) for key in ("type", "metavar", "help", "choices")
             }
+            if shown["type"] is bool:
+                shown = {"action": "store_true", "help": shown["help"]}
+            elif shown["type"] is parse_size:
+                shown["type"] = str  # `FitOptions` has the better message.
             flag = "--" + option.name.replace("_", "-")
             parser.add_argument(flag, default=option.default, **shown)  # type: ignore[arg-type]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from undula.cli import options
 from undula.cli.console import add_decoder_flag, add_force_flag, add_json_flag, emit, say
 from undula.files import check_output
+from undula.fitting.options import DEVICES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="100:200,300:400",
         help="in the source's samples, in axis order",
     )
+    parser.add_argument("--device", choices=DEVICES, default="auto", help="where to render")
     add_decoder_flag(parser)
     add_force_flag(parser)
     add_json_flag(parser)
@@ -32,9 +34,9 @@ def run(args: argparse.Namespace) -> int:
     from undula.cli.stored import export, open_stored
     from undula.fields.grids import View, format_shape
 
-    stored, start = open_stored(args.file, args.model), time.perf_counter()
     view = View(args.scale, args.shape, args.resolution, args.region)
-    facts = export(stored, args.output, view, args.model)
+    stored, start = open_stored(args.file, args.model, view), time.perf_counter()
+    facts = export(stored, args.output, view, args.model, args.device)
     if notice := facts.pop("notice", None):
         say(f"undula: {notice}")
     result = {"input": str(args.file), "output": str(args.output), **facts}

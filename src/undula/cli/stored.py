@@ -4,10 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from undula import signals
+from undula.devices import choose_device
 from undula.errors import UndulaError, reading
+from undula.fields.corrected import CorrectedField
 from undula.fields.field import Field
 from undula.fields.grids import View
 from undula.fields.loading import open_field
+from undula.fields.modules import ModuleField
 from undula.signals import Grid, Signal
 from undula.storage.container import read_container
 from undula.waves.latent import KIND, LatentImage
@@ -15,14 +18,15 @@ from undula.waves.latent import KIND, LatentImage
 Stored = Field | LatentImage
 
 
-def open_stored(path: Path, model: Path | None = None) -> Stored:
+def open_stored(path: Path, model: Path | None = None, view: View | None = None) -> Stored:
+    """Given a view, a field is good for rendering that view alone."""
     container = read_container(path)
     if container.kind == KIND:
         with reading(path, "a .und file"):
             return LatentImage.from_container(container)
     if model:
         raise UndulaError(f"{path} holds a field, which needs no model; leave out --model.")
-    return open_field(path, container)
+    return open_field(path, container, view)
 
 
 def as_signal(stored: Stored, model: Path | None) -> Signal:
@@ -32,15 +36,20 @@ def as_signal(stored: Stored, model: Path | None) -> Signal:
     return Signal(stored.sample(Grid.of(stored.description.shape)), stored.description)
 
 
-def export(stored: Stored, path: Path, view: View, model: Path | None) -> dict[str, Any]:
+def export(
+    stored: Stored, path: Path, view: View, model: Path | None, device: str
+) -> dict[str, Any]:
     """As `Field.export`."""
     if isinstance(stored, Field):
-        return stored.export(path, view)
+        fused = not isinstance(getattr(stored, "inner", stored), ModuleField)
+        # Corrections hold for float64 arithmetic, which MPS lacks.
+        name = "cpu" if device == "mps" and isinstance(stored, CorrectedField) else device
+        return stored.to(choose_device(name, fused=fused)).export(path, view)
     grid = Grid.of(stored.description.shape)
     if view.grid(stored.description) != grid:
         raise UndulaError(
             "A Hidden Waves image decodes whole and at its own size; leave out the size and region."
         )
     notice = signals.check_writable(path, stored.description, grid)
-    signals.write(path, stored.decode(model), stored.description, grid)
+    signals.write(path, stored.decode(model, choose_device(device)), stored.description, grid)
     return {"shape": grid.shape, "notice": notice}

@@ -58,14 +58,16 @@ class Comparison:
         """Run every trial on one input. Returns its entry in results.json."""
         subject, records, shown = open_subject(path, None, self.options), [], {}
         sampled = subject if isinstance(subject, SampledSubject) else None
-        problem = sampled and Problem.pose(sampled.signal, self.options, sampled.mask)
+        problem = sampled and Problem.pose(sampled.census, self.options).whole()
         for contender in self.contenders:
             with watch(f"{path.name}, {contender.name}") as progress:
                 own = open_subject(path, None, contender.options)
+                if isinstance(own, SampledSubject):
+                    own.exact = False  # It is the networks that are compared.
                 record, field = run_trial(contender, own, self._fits, progress)
             records.append(record)
             shown[contender.name] = (
-                section(problem.render(field)) if problem else _shade(field, field)
+                section(np.asarray(problem.render(field))) if problem else _shade(field, field)
             )
         if problem:
             record, rendered = dct_trial(problem, self.options, records)

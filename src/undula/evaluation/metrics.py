@@ -1,23 +1,25 @@
-"""PSNR and SSIM of samples (*axes, channels), a slab at a time so that float64 costs no memory.
+"""PSNR and SSIM of samples (*axes, channels), a block at a time so that float64 costs no memory.
 
 They count the samples that are `measured`: by default, those where the reference is not NaN.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter, minimum_filter
 
-from undula.signals import to_values
+from undula.signals.windows import Samples, blocks
 
 SSIM_WINDOW = 11
-SLAB_VALUES = 1 << 21
 
 
-def slabs(samples: np.ndarray, least: int = 1) -> list[slice]:
-    """Cuts along the first axis that hold a bounded number of values, or `least` rows."""
-    rows = max(SLAB_VALUES // samples[0].size, least)
-    return [slice(start, start + rows) for start in range(0, len(samples), rows)]
+class Differences(NamedTuple):
+    errors: np.ndarray
+    """Each channel's mean squared error over the squared peak."""
+    worst: float
+    """The largest error of any value."""
+    ssim: float | None
 
 
 def peak_of(reference: np.ndarray) -> float:
@@ -36,19 +38,38 @@ def decibels(peak: float, mean_square: float) -> float | None:
     return 20 * math.log10(peak or 1.0) - 10 * math.log10(mean_square)
 
 
-def channel_errors(
-    reference: np.ndarray, other: np.ndarray, peak: float, measured: np.ndarray | None
-) -> np.ndarray:
-    """Each channel's mean squared error over the squared peak. None for `measured` means all."""
-    channels, sums, count = reference.shape[-1], 0.0, 0
-    for slab in slabs(reference):
-        errors = to_values(reference[slab]) - to_values(other[slab])
-        errors = (
-            errors.reshape(-1, errors.shape[-1]) if measured is None else errors[measured[slab]]
-        )
+def deviations(reference: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The magnitudes of the errors, as float64."""
+    if reference.dtype == other.dtype and reference.dtype in (np.int64, np.uint64):
+        # Beyond 2^53, neighbours would be one float.
+        spans = np.maximum(reference, other) - np.minimum(reference, other)
+        return spans.view(np.uint64).astype(np.float64)
+    return np.abs(np.subtract(reference, other, dtype=np.result_type(reference, np.float64)))
+
+
+def differences(
+    reference: Samples, other: Samples, peak: float, measured: Samples, structure: bool = False
+) -> Differences:
+    """None for `measured` means all. SSIM is measured only with `structure`."""
+    axes = [n for n, size in enumerate(reference.shape[:-1]) if structure and size >= SSIM_WINDOW]
+    margins = [(SSIM_WINDOW - 1) * (axis in axes) for axis in range(reference.ndim - 1)]
+    squares, count, worst, similarity, windows = np.zeros(reference.shape[-1]), 0, 0.0, 0.0, 0
+    for block in blocks(reference.shape):
+        wide = tuple(slice(cut.start, cut.stop + m) for cut, m in zip(block, margins, strict=True))
+        core = tuple(slice(cut.stop - cut.start) for cut in block)
+        x, y = reference[wide], other[wide]
+        known = np.ones(x.shape[:-1], bool) if measured is None else measured[wide]
+        errors = deviations(x[core], y[core])
+        errors = errors.reshape(-1, len(squares)) if measured is None else errors[known[core]]
+        worst, count = max(worst, float(errors.max(initial=0))), count + len(errors)
         errors /= peak
-        sums, count = sums + np.einsum("ij,ij->j", errors, errors), count + len(errors)
-    return np.reshape(sums, (channels, -1)).sum(1) / count
+        squares += np.einsum("ij,ij->j", errors, errors)
+        if axes and (whole := minimum_filter(known, SSIM_WINDOW, mode="constant", axes=axes)).any():
+            for channel in range(len(squares)):
+                pair = (_real(samples[..., channel]) / peak for samples in (x, y))
+                found = _similarities(next(pair), next(pair), whole, axes)
+                similarity, windows = similarity + float(found.sum()), windows + found.size
+    return Differences(squares / count, worst, similarity / windows if windows else None)
 
 
 def psnr(
@@ -59,7 +80,7 @@ def psnr(
 ) -> float | None:
     """Peak signal-to-noise ratio in dB, or None for an exact match."""
     peak, measured = _defaults(reference, peak, measured)
-    return decibels(1.0, float(channel_errors(reference, other, peak, measured).mean()))
+    return decibels(1.0, float(differences(reference, other, peak, measured).errors.mean()))
 
 
 def ssim(
@@ -73,19 +94,11 @@ def ssim(
     The Gaussian window spans every axis that is long enough for it. Without such an axis, or
     without one window of measured samples, the result is None.
     """
-    peak, measured = _defaults(reference, peak, measured)
-    axes = [axis for axis, size in enumerate(measured.shape) if size >= SSIM_WINDOW]
-    if reference.dtype.kind == "c":
-        reference, other = np.abs(reference), np.abs(other)
-    total, count, margin = 0.0, 0, (SSIM_WINDOW - 1) * (0 in axes)
-    for slab in slabs(reference, 4 * margin + 1) if axes else ():
-        cut = slice(slab.start, slab.stop + margin)
-        whole = minimum_filter(measured[cut], SSIM_WINDOW, mode="constant", axes=axes)
-        for channel in range(reference.shape[-1]) if whole.any() else ():
-            x, y = (to_values(samples[cut, ..., channel]) / peak for samples in (reference, other))
-            similarities = _similarities(x, y, whole, axes)
-            total, count = total + float(similarities.sum()), count + similarities.size
-    return total / count if count else None
+    return differences(reference, other, *_defaults(reference, peak, measured), True).ssim
+
+
+def _real(samples: np.ndarray) -> np.ndarray:
+    return (np.abs(samples) if samples.dtype.kind == "c" else samples).astype(np.float64)
 
 
 def _similarities(x: np.ndarray, y: np.ndarray, where: np.ndarray, axes: list[int]) -> np.ndarray:

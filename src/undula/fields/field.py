@@ -3,7 +3,7 @@
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +18,14 @@ from undula import signals
 from undula.errors import UndulaError
 from undula.fields.alpha import AlphaPins
 from undula.fields.grids import Region, View
-from undula.fields.rendering import TileValues, blend, blocks
+from undula.fields.rendering import TileValues, blend, tiles_near
 from undula.fields.tiling import Tiling
 from undula.signals import Description, Grid
+from undula.signals.windows import Block, Windowed
 from undula.storage.container import Container, write_container
+
+CHUNK = 8192
+"""Points that go through a network at once."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,13 @@ class Frame:
     @property
     def size(self) -> int:
         return sum(array.size for array in self.arrays().values())
+
+    def samples(self, outputs: np.ndarray, grid: Grid, block: Block) -> np.ndarray:
+        """From the networks' outputs on a block of the grid."""
+        samples = self.description.cast(self.offset + self.scale * outputs)
+        if self.pins:
+            self.pins.apply(samples[..., -1], self.description.shape, grid, block)
+        return samples
 
     @classmethod
     def from_container(cls, container: Container) -> Self:
@@ -71,6 +82,8 @@ class Field(nn.Module, ABC):
 
     kind: ClassVar[str]
     """The name under which it is stored."""
+    precision: ClassVar[torch.dtype] = torch.float32
+    """In which it is rendered."""
 
     def __init__(self, frame: Frame, tiling: Tiling) -> None:
         super().__init__()
@@ -84,9 +97,18 @@ class Field(nn.Module, ABC):
     def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
         """Each tile's output (points, components) at its own local points (points, axes)."""
 
-    @abstractmethod
     def tile_values(self) -> TileValues:
         """The tiles on lattices, for rendering. Several threads call the result at once."""
+        device = next(self.parameters()).device
+
+        @torch.no_grad()
+        def on_lattice(tile: int, local: Sequence[np.ndarray]) -> np.ndarray:
+            lattice = torch.from_numpy(np.stack(np.meshgrid(*local, indexing="ij"), -1))
+            chunks = lattice.to(self.precision).to(device).flatten(0, -2).split(CHUNK)
+            values = torch.cat([v for chunk in chunks for v in self.tiles_at([tile], [chunk])])
+            return values.reshape(*lattice.shape[:-1], -1).cpu().numpy()
+
+        return on_lattice
 
     @abstractmethod
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -94,8 +116,22 @@ class Field(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def from_contents(cls, frame: Frame, tiling: Tiling, container: Container) -> Self:
-        """The inverse of `contents`. Raises ValueError if the entries disagree."""
+    def from_contents(
+        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
+    ) -> Self:
+        """The inverse of `contents`. Raises ValueError if the entries disagree.
+
+        Tiles that are not `wanted` will never be evaluated, and need not be decoded.
+        """
+
+    @property
+    @abstractmethod
+    def model_size(self) -> int:
+        """The numbers that `contents` stands for."""
+
+    def rounded(self, fineness: float) -> "Field":
+        """A copy whose weights are rounded to about `fineness` times their size, to pack well."""
+        return self
 
     @property
     def description(self) -> Description:
@@ -104,7 +140,7 @@ class Field(nn.Module, ABC):
     @property
     def parameter_count(self) -> int:
         """Every stored number that depends on the signal."""
-        return self.frame.size + sum(array.size for array in self.contents()[1].values())
+        return self.frame.size + self.model_size
 
     def forward(self, points: Tensor | np.ndarray) -> Tensor:
         weights = next(self.parameters())
@@ -183,37 +219,55 @@ class Field(nn.Module, ABC):
         """Render to a file. Returns its `shape`, and a `notice` of what its format cannot keep."""
         grid = view.grid(self.description)
         notice = signals.check_writable(path, self.description, grid)
-        signals.write(path, self.sample(grid), self.description, grid)
+        signals.write_windows(path, self.windows(grid), self.description, grid)
         return {"shape": grid.shape, "notice": notice}
 
     def sample(self, grid: Grid, threads: int | None = None) -> np.ndarray:
         """Samples (*grid.shape, channels). Memory beyond the result's own is bounded."""
         signals.check_output_size(grid.shape, self.description.channels)
-        description, frame, tile_values = self.description, self.frame, self.tile_values()
-        out = np.empty((*grid.shape, description.channels), description.dtype)
-        workers = threads or torch.get_num_threads()
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
-            for block in blocks(grid, description.components):
-                outputs = blend(self.tiling, tile_values, grid, block, description.components, pool)
-                out[block] = description.cast(frame.offset + frame.scale * outputs)
-        if frame.pins:
-            frame.pins.apply(out[..., -1], description.shape, grid)
-        return out
+        return np.asarray(self.windows(grid, threads))
+
+    def windows(self, grid: Grid, threads: int | None = None) -> Windowed:
+        """The samples, rendered where they are read."""
+        outputs = self.outputs(grid, threads)
+        return self._windowed(grid, lambda block: self.frame.samples(outputs[block], grid, block))
+
+    def outputs(self, grid: Grid, threads: int | None = None) -> Windowed:
+        """The blend of the tiles' outputs (*grid.shape, components), where it is read."""
+        tile_values, components = self.tile_values(), self.description.components
+        dtype = np.dtype(np.float64 if self.precision == torch.float64 else np.float32)
+
+        def read(block: Block) -> np.ndarray:
+            out = np.zeros((*(cut.stop - cut.start for cut in block), components), dtype)
+            workers = threads or torch.get_num_threads()
+            with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
+                return blend(self.tiling, tile_values, grid, block, out, pool)
+
+        return Windowed((*grid.shape, components), dtype, len(grid.shape), read)
+
+    def _windowed(self, grid: Grid, read: Callable[[Block], np.ndarray]) -> Windowed:
+        shape, dtype = (*grid.shape, self.description.channels), np.dtype(self.description.dtype)
+        return Windowed(shape, dtype, len(grid.shape), read)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.und` file atomically, replacing any file at `path`."""
+        write_container(Path(path), self.to_container(self.report))
+
+    def to_container(self, report: dict[str, Any]) -> Container:
         header, arrays = self.contents()
         header |= {
             "description": self.description.to_json(),
             "tiling": self.tiling.to_json(),
-            "report": self.report,
+            "report": report,
         }
-        write_container(Path(path), Container(self.kind, header, self.frame.arrays() | arrays))
+        return Container(self.kind, header, self.frame.arrays() | arrays)
 
     @classmethod
-    def from_container(cls, container: Container) -> Self:
+    def from_container(cls, container: Container, view: View | None = None) -> Self:
+        """Given a view, the field is good for rendering that view alone."""
         frame = Frame.from_container(container)
         tiling = Tiling.from_json(container.header["tiling"], frame.description.shape)
-        field = cls.from_contents(frame, tiling, container)
+        wanted = tiles_near(tiling, view.grid(frame.description)) if view and view.region else None
+        field = cls.from_contents(frame, tiling, container, wanted)
         field.report = dict(container.header["report"])
         return field

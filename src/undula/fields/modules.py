@@ -15,6 +15,7 @@ from torch.func import functional_call
 from undula.fields.field import Field, Frame
 from undula.fields.rendering import TileValues
 from undula.fields.tiling import Tiling
+from undula.fields.weights import read_weights, rounded, weight_arrays
 from undula.nn.registry import MODELS, model_class
 from undula.storage.container import Container
 
@@ -50,8 +51,12 @@ class Blueprint:
         return {name: tensor.shape for name, tensor in self.skeleton.state_dict().items()}
 
     @cached_property
+    def groups(self) -> list[int]:
+        return [math.prod(shape) for shape in self.shapes.values()]
+
+    @property
     def size(self) -> int:
-        return sum(math.prod(shape) for shape in self.shapes.values())
+        return sum(self.groups)
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         """A copy of the weights in their stored order: float32, on the CPU."""
@@ -60,7 +65,7 @@ class Blueprint:
 
     def assemble(self, weights: Tensor) -> nn.Module:
         """The inverse of `flatten`."""
-        parts = weights.split([math.prod(shape) for shape in self.shapes.values()])
+        parts = weights.split(self.groups)
         named = zip(self.shapes.items(), parts, strict=True)
         network = copy.deepcopy(self.skeleton)
         network.load_state_dict({n: p.view(shape).clone() for (n, shape), p in named}, assign=True)
@@ -109,36 +114,57 @@ class ModuleField(Field):
 
         return on_lattice
 
+    @property
+    def model_size(self) -> int:
+        choices = len(self.blueprints) if len(set(self.blueprints)) > 1 else 0
+        return choices + sum(blueprint.size for blueprint in self.blueprints)
+
+    def _flat_weights(self) -> np.ndarray:
+        pairs = zip(self.blueprints, self.networks, strict=True)
+        return torch.cat([b.flatten(network.state_dict()) for b, network in pairs]).numpy()
+
+    def rounded(self, fineness: float) -> "ModuleField":
+        weights = rounded(self._flat_weights(), _groups(self.blueprints), fineness)
+        return ModuleField(
+            self.frame, self.tiling, self.blueprints, _split(weights, self.blueprints)
+        )
+
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         numbers = {blueprint: i for i, blueprint in enumerate(dict.fromkeys(self.blueprints))}
-        pairs = zip(self.blueprints, self.networks, strict=True)
-        weights = torch.cat(
-            [blueprint.flatten(network.state_dict()) for blueprint, network in pairs]
-        )
-        arrays = {"weights": weights.numpy()}
+        arrays = weight_arrays(self._flat_weights(), _groups(self.blueprints))
         if len(numbers) > 1:
             arrays["tile networks"] = np.array([numbers[b] for b in self.blueprints], np.uint8)
         return {"networks": [[blueprint.model, blueprint.config] for blueprint in numbers]}, arrays
 
     @classmethod
-    def from_contents(cls, frame: Frame, tiling: Tiling, container: Container) -> Self:
+    def from_contents(
+        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
+    ) -> Self:
         stored = container.header["networks"]
-        weights = torch.from_numpy(container.arrays["weights"].astype(np.float32))
-        if not 0 < len(stored) <= MAX_BLUEPRINTS or len(tiling) > weights.numel():
+        room = sum(array.nbytes for array in container.arrays.values())
+        if not 0 < len(stored) <= MAX_BLUEPRINTS or len(tiling) > 8 * room:
             raise ValueError("its networks do not match its tiles")
         table = [_checked_blueprint(model, config, frame) for model, config in stored]
         chosen = container.arrays.get("tile networks", np.zeros(len(tiling), np.uint8))
         blueprints = [table[i] for i in chosen.tolist()]
-        sizes = [blueprint.size for blueprint in blueprints]
-        if len(blueprints) != len(tiling) or weights.shape != (sum(sizes),):
-            raise ValueError("its weights do not match its tiles")
-        field = cls(frame, tiling, blueprints, weights.split(sizes))
+        if len(blueprints) != len(tiling):
+            raise ValueError("its networks do not match its tiles")
+        weights = read_weights(container.arrays, _groups(blueprints))
+        field = cls(frame, tiling, blueprints, _split(weights, blueprints))
         # A wrong argument that no constructor looks at shows here, not in the middle of a render.
         for tile in {blueprint: tile for tile, blueprint in enumerate(blueprints)}.values():
             centre = field.tile_values()(tile, [np.zeros(1)] * len(tiling.shape))
             if centre.size != len(frame.offset) or not np.isfinite(centre).all():
                 raise ValueError("a network does not give the signal's values")
         return field
+
+
+def _groups(blueprints: Sequence[Blueprint]) -> np.ndarray:
+    return np.array([length for blueprint in blueprints for length in blueprint.groups])
+
+
+def _split(weights: np.ndarray, blueprints: Sequence[Blueprint]) -> Sequence[Tensor]:
+    return torch.from_numpy(weights).split([blueprint.size for blueprint in blueprints])
 
 
 def _checked_blueprint(model: str, config: dict[str, Any], frame: Frame) -> Blueprint:

@@ -5,8 +5,7 @@ is its values on a small lattice, passed through one operation for each axis.
 """
 
 import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -15,11 +14,11 @@ from scipy import sparse
 
 from undula.fields.tiling import Tiling
 from undula.signals import Grid
+from undula.signals.windows import Block
 
 TileValues = Callable[[int, Sequence[np.ndarray]], np.ndarray]
 """A tile's number and its local coordinates on each axis -> values (*lattice, components)."""
 
-BLOCK_VALUES = 1 << 22
 LOBES = 3
 
 
@@ -52,29 +51,15 @@ class _Part(NamedTuple):
     """A fade for each position, or a matrix that fades and filters."""
 
 
-def blocks(grid: Grid, components: int) -> Iterator[tuple[slice, ...]]:
-    """Cut a grid into blocks of bounded size."""
-    sizes = list(grid.shape)
-    while math.prod(sizes) * components > BLOCK_VALUES and max(sizes) > 1:
-        longest = sizes.index(max(sizes))
-        sizes[longest] = -(-sizes[longest] // 2)
-    return itertools.product(
-        *(
-            [slice(start, min(start + size, whole)) for start in range(0, whole, size)]
-            for size, whole in zip(sizes, grid.shape, strict=True)
-        )
-    )
-
-
 def blend(
     tiling: Tiling,
     tile_values: TileValues,
     grid: Grid,
-    block: tuple[slice, ...],
-    components: int,
+    block: Block,
+    out: np.ndarray,
     pool: ThreadPoolExecutor,
 ) -> np.ndarray:
-    """The field on one block of the grid, as float32 (*block, components)."""
+    """Add the field on one block of the grid to `out` (*block, components)."""
 
     def contribution(parts: tuple[_Part, ...]) -> np.ndarray:
         values = tile_values(sum(part.offset for part in parts), [part.local for part in parts])
@@ -82,10 +67,9 @@ def blend(
             if part.weights.ndim == 2:
                 values = along(axis, part.weights, values)
             elif part.weights.min() < 1:
-                values *= part.weights.reshape(-1, *[1] * (len(parts) - axis))
+                values *= part.weights.astype(out.dtype).reshape(-1, *[1] * (len(parts) - axis))
         return values
 
-    out = np.zeros((*(cut.stop - cut.start for cut in block), components), np.float32)
     tiles = itertools.product(*(_parts(tiling, grid, *item) for item in enumerate(block)))
     # Summed here, in order, so that the result does not depend on the threads.
     while group := list(itertools.islice(tiles, 64)):
@@ -94,9 +78,19 @@ def blend(
     return out
 
 
+def tiles_near(tiling: Tiling, grid: Grid) -> np.ndarray:
+    """For each tile, whether rendering the grid reads it."""
+    near = np.ones((), bool)
+    for axis, (spans, step) in enumerate(zip(tiling.spans, grid.step, strict=True)):
+        first, reach = grid.origin[axis], LOBES * step
+        low, high = first - reach, first + step * (grid.shape[axis] - 1) + reach
+        near = np.multiply.outer(near, [span.low <= high and low <= span.high for span in spans])
+    return near.ravel()
+
+
 def _parts(tiling: Tiling, grid: Grid, axis: int, cut: slice) -> list[_Part]:
     step, spans = grid.step[axis], tiling.spans[axis]
-    positions = grid.origin[axis] + step * np.arange(cut.start, cut.stop)
+    positions = grid.positions(axis, cut)
     reach = LOBES * step if step > 1 else 0
     starts = np.searchsorted(positions, [span.low - reach for span in spans])
     stops = np.searchsorted(positions, [span.high + reach for span in spans])
@@ -109,7 +103,7 @@ def _parts(tiling: Tiling, grid: Grid, axis: int, cut: slice) -> list[_Part]:
             totals[target] += weights.sum(1)
         else:
             at = positions[target].clip(-0.5, tiling.shape[axis] - 0.5)
-            weights = span.fade(at).astype(np.float32)
+            weights = span.fade(at)
         parts.append(_Part(index * tiling.strides[axis], span.local(at), target, weights))
     for part, matrix in zip(parts, filters, strict=False):
         matrix.data /= totals[part.target][matrix.indices]

@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from undula.fields.field import Field, Frame
 from undula.fields.rendering import TileValues
 from undula.fields.tiling import Tiling
+from undula.fields.weights import read_weights, rounded, weight_arrays
 from undula.kernels import fused, reference
 from undula.kernels.network import ARC, Network, Points
 from undula.kernels.simd import LANES
 from undula.storage.container import Container
+from undula.storage.packing import check_claim
 
 MAX_WIDTH, MAX_HARMONICS, MAX_DEPTH = 1024, 1024, 16
 """Limits on what a file may claim for a tile, far above what fitting makes."""
@@ -53,15 +55,24 @@ class TiledField(Field):
         self.networks = list(networks)
         self.weights = nn.Parameter(torch.from_numpy(weights))
         """Every tile's weights, end to end."""
+        self._ends = np.cumsum([0, *(network.size for network in self.networks)])
+
+    @property
+    def model_size(self) -> int:
+        return len(self.networks) + self.weights.numel()
 
     def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
-        weights = self.weights.to(local[0].dtype).split([n.size for n in self.networks])
+        first, ends = tiles[0], self._ends[tiles[0] : tiles[-1] + 2]
+        # One split has one backward pass, where a slice for each tile would have one each.
+        weights = self.weights[ends[0] : ends[-1]].to(local[0].dtype).split(np.diff(ends).tolist())
         for tile, points in zip(tiles, local, strict=True):
-            yield reference.evaluate(self.networks[tile], weights[tile], ARC * points)
+            yield reference.evaluate(self.networks[tile], weights[tile - first], ARC * points)
 
     def tile_values(self) -> TileValues:
+        if not self.weights.is_cpu:
+            return super().tile_values()
         fused.evaluator()
-        weights, ends = self._flat_weights(), np.cumsum([0, *(n.size for n in self.networks)])
+        weights, ends = self._flat_weights(), self._ends
         return lambda tile, local: on_lattice(
             self.networks[tile], weights[ends[tile] : ends[tile + 1]], local
         )
@@ -69,14 +80,28 @@ class TiledField(Field):
     def _flat_weights(self) -> np.ndarray:
         return self.weights.detach().to("cpu", torch.float32).numpy()
 
+    def rounded(self, fineness: float) -> "TiledField":
+        weights, (groups, trained) = self._flat_weights().copy(), _layout(self.networks)
+        weights[trained] = rounded(weights[trained], groups, fineness)
+        return TiledField(self.frame, self.tiling, self.networks, weights)
+
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        numbers = {network: i for i, network in enumerate(dict.fromkeys(self.networks))}
-        header = {"networks": [[network.harmonics, network.widths] for network in numbers]}
-        chosen = np.array([numbers[n] for n in self.networks], np.min_scalar_type(len(numbers)))
-        return header, {"tile networks": chosen, "weights": self._flat_weights()}
+        table = sorted(set(self.networks), key=lambda n: (n.size, n.harmonics, n.widths))
+        numbers = {network: number for number, network in enumerate(table)}
+        chosen = np.array([numbers[n] for n in self.networks], np.min_scalar_type(len(table)))
+        weights, (groups, trained) = self._flat_weights(), _layout(self.networks)
+        arrays = weight_arrays(weights[trained], groups)
+        if "weights" in arrays:
+            arrays["weights"] = weights
+        elif not trained.all():
+            arrays["constants"] = weights[~trained]
+        header = {"networks": [[network.harmonics, network.widths] for network in table]}
+        return header, {"tile networks": chosen} | arrays
 
     @classmethod
-    def from_contents(cls, frame: Frame, tiling: Tiling, container: Container) -> Self:
+    def from_contents(
+        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
+    ) -> Self:
         table = [
             Network(tuple(map(int, harmonics)), tuple(map(int, widths)), len(frame.offset))
             for harmonics, widths in container.header["networks"]
@@ -89,8 +114,24 @@ class TiledField(Field):
                 or not all(0 < width <= MAX_WIDTH for width in network.widths)
             ):
                 raise ValueError("a tile's network has impossible sizes")
-        networks = [table[i] for i in container.arrays["tile networks"].tolist()]
-        weights = container.arrays["weights"].astype(np.float32, copy=False)
-        if len(networks) != len(tiling) or weights.shape != (sum(n.size for n in networks),):
-            raise ValueError("its weights do not match its tiles")
+        arrays = container.arrays
+        if arrays["tile networks"].shape != (len(tiling),):
+            raise ValueError("its networks do not match its tiles")
+        networks = [table[i] for i in arrays["tile networks"].tolist()]
+        size = sum(network.size for network in networks)
+        if "weights" in arrays:
+            return cls(frame, tiling, networks, read_weights(arrays, np.array([size])))
+        check_claim(arrays["packed weights"], sum(n.size for n in networks if n.widths))
+        weights, (groups, trained) = np.zeros(size, np.float32), _layout(networks)
+        if wanted is not None:
+            wanted = wanted.repeat([len(n.groups) if n.widths else 0 for n in networks])
+        weights[trained] = read_weights(arrays, groups, wanted)
+        weights[~trained] = arrays.get("constants", np.empty(0))
         return cls(frame, tiling, networks, weights)
+
+
+def _layout(networks: Sequence[Network]) -> tuple[np.ndarray, np.ndarray]:
+    """The groups of the tiles that are not constant, and which weights are theirs."""
+    groups = [length for network in networks if network.widths for length in network.groups]
+    trained = np.repeat([bool(n.widths) for n in networks], [n.size for n in networks])
+    return np.array(groups, np.int64), trained

@@ -8,6 +8,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 
+def rise(t: Any) -> Any:
+    """From 0 to 1, with no slope or curvature at either end."""
+    return t**3 * (10 + t * (6 * t - 15))
+
+
 class Span(NamedTuple):
     """A tile along one axis. Its methods take positions as arrays or as tensors."""
 
@@ -35,6 +40,10 @@ class Span(NamedTuple):
         """From index coordinates to -1 to 1 over its reach."""
         return (positions - self.low) * (2 / (self.high - self.low)) - 1
 
+    def position(self, local: Any) -> Any:
+        """The inverse of `local`."""
+        return (local + 1) * ((self.high - self.low) / 2) + self.low
+
     def fade(self, positions: Any) -> Any:
         """Its share in the blend. Shares sum to one and have two continuous derivatives."""
         share = positions * 0 + 1
@@ -43,8 +52,7 @@ class Span(NamedTuple):
             (self.high - positions, self.after),
         ):
             if overlap:
-                t = (depth / (2 * overlap)).clip(0, 1)
-                share = share * t**3 * (10 + t * (6 * t - 15))
+                share = share * rise((depth / (2 * overlap)).clip(0, 1))
         return share
 
 

@@ -1,6 +1,7 @@
 """Giving parameters to the tiles where they buy the most."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from undula.kernels.network import Network
 
 TRUST = 0.85
 """The power on a tile's measured hardness, which also reflects its luck."""
+PRICE = 0.4
+"""In thresholds. A last parameter saves about two of them, and takes about five bits."""
 
 
 class Allocator:
-    """Chooses each tile's *rung*: its network's place in the ladder. No tile ever shrinks."""
+    """Chooses each tile's *rung*: its network's place in the ladder."""
 
     def __init__(self, survey: Survey, ladder: Sequence[Network], budget: float) -> None:
         self.survey, self.budget = survey, budget
@@ -21,29 +24,60 @@ class Allocator:
     def nearest(self, sizes: Sequence[float] | np.ndarray) -> np.ndarray:
         return np.searchsorted((self.sizes[1:] + self.sizes[:-1]) / 2, sizes)
 
-    def allocate(
-        self, current: np.ndarray, errors: np.ndarray, allowed: float, least_growth: float = 1
-    ) -> np.ndarray:
-        """Rungs that should bring the sum of `errors` down to `allowed`, or as near as the budget.
+    def allocate(self, current: np.ndarray, errors: np.ndarray, allowed: float) -> np.ndarray:
+        """Rungs that should bring the sum of `errors` to `allowed`, or as near as the budget."""
+        outlook = Outlook(self, current, errors)
+        chosen = outlook.rungs(max(outlook.for_error(allowed), outlook.for_size(self.budget)))
+        return chosen if self.sizes[chosen].sum() <= self.budget else current
 
-        A tile grows by more than the factor `least_growth`, or not at all.
-        """
-        survey, sizes = self.survey, self.sizes
-        expected = survey.errors(survey.thresholds(sizes[current]))
-        ratio = np.where(current > 0, (errors + 1e-30) / (expected + 1e-30), 1)
-        hardness = ratio**TRUST
 
-        def rungs(threshold: np.ndarray) -> np.ndarray:
-            asked = survey.sizes(threshold / hardness)
-            # A slope asks for very little, but as a constant it would become a visible step.
-            wanted = np.maximum(self.nearest(asked), asked > 0.5)
-            return np.where(sizes[wanted] > least_growth * sizes[current], wanted, current)
+class Outlook:
+    """The tiles' rungs and errors at any threshold, judged from the errors that they have now.
 
-        def error(threshold: np.ndarray) -> np.float64:
-            left = np.minimum(ratio * survey.errors(threshold / hardness), errors)
-            return np.where(rungs(threshold) > current, left, errors).sum()
+    A tile grows by more than the factor `least_growth`, or stays. With None, it may also shrink.
+    """
 
-        for_goal = bisect(lambda threshold: error(threshold) < allowed)[0] if allowed else 0
-        for_budget = bisect(lambda threshold: sizes[rungs(threshold)].sum() > self.budget)[1]
-        chosen = rungs(np.maximum(for_goal, for_budget))
-        return chosen if sizes[chosen].sum() <= self.budget else current
+    def __init__(
+        self,
+        allocator: Allocator,
+        current: np.ndarray,
+        errors: np.ndarray,
+        least_growth: float | None = 1,
+    ) -> None:
+        self._allocator, self._survey, self._sizes = allocator, allocator.survey, allocator.sizes
+        self._current, self._errors, self._least_growth = current, errors, least_growth
+        expected = self._survey.errors(self._survey.thresholds(self._sizes[current])) + 1e-30
+        trained = current > 0
+        self.handicap = float((errors[trained].sum() + 1e-30) / (expected[trained].sum() + 1e-30))
+        """How many times larger the errors are than the survey says."""
+        self._ratios = np.where(trained, (errors + 1e-30) / expected, self.handicap)
+        self._hardness = (self._ratios / self.handicap) ** TRUST
+        self.gain = 1.0
+        """The factor by which training changes an error even at the same size."""
+
+    def rungs(self, threshold: float) -> np.ndarray:
+        asked = self._survey.sizes(threshold / self._hardness)
+        # A slope asks for very little, but as a constant it would become a visible step.
+        wanted = np.maximum(self._allocator.nearest(asked), asked > 0.5)
+        if self._least_growth is None:
+            return np.maximum(wanted, self._current > 0)
+        grows = self._sizes[wanted] > self._least_growth * self._sizes[self._current]
+        return np.where(grows, wanted, self._current)
+
+    def errors(self, threshold: float) -> np.ndarray:
+        rungs, left = self.rungs(threshold), self._survey.errors(threshold / self._hardness)
+        errors = np.where(rungs == self._current, self._errors, self._ratios * left)
+        errors = np.where(rungs > self._current, np.minimum(errors, self._errors), errors)
+        return errors * np.where(rungs > 0, self.gain, 1)
+
+    def for_error(self, allowed: float, among: Any = ...) -> float:
+        """The highest threshold at which those tiles' errors sum to no more than `allowed`."""
+        return float(bisect(lambda t: self.errors(float(t))[among].sum() < allowed)[0])
+
+    def for_size(self, budget: float, among: Any = ...) -> float:
+        """The lowest threshold at which those tiles have no more parameters than `budget`."""
+        return float(bisect(lambda t: self._sizes[self.rungs(float(t))][among].sum() > budget)[1])
+
+    def price(self, threshold: float) -> float:
+        """The error that a bit must save, where parameters are given out at this threshold."""
+        return PRICE * threshold * self.handicap * self.gain

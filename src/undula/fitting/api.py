@@ -1,9 +1,9 @@
 """`undula.fit`: from a file, an array or a tensor to a field."""
 
 import os
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -12,13 +12,30 @@ from undula import shapes, signals
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.grids import format_shape
-from undula.fitting.driver import Fit, Progress, complete
+from undula.fitting.census import Census
+from undula.fitting.driver import Fit, Progress, choose_threads, complete
+from undula.fitting.journal import Journal
+from undula.fitting.judge import SampleJudge
+from undula.fitting.labels import LabelFit, is_label_map, wants_exact
 from undula.fitting.options import FitOptions
-from undula.fitting.problem import Problem, fingerprint
+from undula.fitting.problem import Problem
+from undula.fitting.sizing import file_size
+from undula.fitting.team import Team
 from undula.fitting.tiled import TiledFit
+from undula.processes import Processes
 from undula.signals import Signal
 
 Source = str | os.PathLike[str] | np.ndarray | torch.Tensor
+
+
+class Venue(NamedTuple):
+    """What the tiled FKAN of a sampled signal may draw on. It changes no byte of the result."""
+
+    journal: Journal | None = None
+    processes: Processes | None = None
+
+
+ALONE = Venue()
 
 
 class Subject(Protocol):
@@ -27,7 +44,7 @@ class Subject(Protocol):
     @property
     def fingerprint(self) -> str: ...
 
-    def fit(self, progress: Progress | None) -> Field: ...
+    def fit(self, progress: Progress | None, venue: Venue = ALONE) -> Field: ...
 
 
 def fit(
@@ -61,7 +78,7 @@ def open_subject(source: Source, mask: Source | None, options: FitOptions) -> Su
     if shapes.is_shape(source, options.channel_axis):
         return shapes.ShapeSubject(source, mask, options)
     return SampledSubject(
-        read_signal(source, options.channel_axis, mask is not None), mask, options
+        read_signal(source, options.channel_axis, mask is not None, whole=False), mask, options
     )
 
 
@@ -70,25 +87,34 @@ class SampledSubject:
         for name in ("iou", "resolution"):
             if getattr(options, name) is not None:
                 raise UndulaError(f"{name} is for shapes, and this is none; leave it out.")
-        self.signal, self.options = signal, options
-        self.mask = None if mask is None else read_mask(mask, signal.description.shape)
-        self.fingerprint = fingerprint(signal, self.mask)
+        mask = None if mask is None else read_mask(mask, signal.description.shape)
+        self.census, self.options = Census.take(signal, mask), options
+        self.fingerprint = self.census.fingerprint
+        self.exact = wants_exact(self.census, options)
+        """Whether it comes back exact, though no option says so."""
 
-    def fit(self, progress: Progress | None) -> Field:
+    def pose(self) -> Problem:
         options = self.options
-        problem = Problem.pose(self.signal, options, self.mask)
-        return complete(
-            start_fit(problem, options),
-            options,
-            self.fingerprint,
-            lambda field: problem.assess(field, options.threads),
-            progress,
-        )
+        if self.exact and options.max_error is None:
+            options = replace(options, max_error=0)
+        return Problem.pose(self.census, options)
+
+    def fit(self, progress: Progress | None, venue: Venue = ALONE) -> Field:
+        options, problem = self.options, self.pose()
+        if self.exact and is_label_map(self.census):
+            labels = LabelFit(self.census)
+            if not options.size or file_size(labels.field(), options) <= options.size:
+                judge = SampleJudge(problem, options, corrects=False)
+                return complete(labels, options, self.fingerprint, judge, progress)
+        fit, judge = start_fit(problem, options, venue), SampleJudge(problem, options)
+        return complete(fit, options, self.fingerprint, judge, progress)
 
 
-def start_fit(problem: Problem, options: FitOptions) -> Fit:
-    if (options.model, options.preset, options.activation) == ("fkan", "tiled", None):
-        return TiledFit(problem, options)
+def start_fit(problem: Problem, options: FitOptions, venue: Venue = ALONE) -> Fit:
+    if options.fused:
+        threads, name = choose_threads(options), problem.census.fingerprint
+        team = Team(venue.processes, threads, name) if venue.processes else None
+        return TiledFit(problem, options, crew=team, journal=venue.journal)
     from undula.fitting.modules import start_module_fit
 
     return start_module_fit(problem, options)
@@ -97,12 +123,14 @@ def start_fit(problem: Problem, options: FitOptions) -> Fit:
 def as_array(source: Any) -> np.ndarray:
     if isinstance(source, torch.Tensor):
         return (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
-    return np.asarray(source)
+    return source if isinstance(source, np.memmap) else np.asarray(source)
 
 
-def read_signal(source: Source, channel_axis: int | None = None, masked: bool = False) -> Signal:
+def read_signal(
+    source: Source, channel_axis: int | None = None, masked: bool = False, whole: bool = True
+) -> Signal:
     if isinstance(source, str | os.PathLike):
-        return signals.read(Path(source), channel_axis, masked=masked)
+        return signals.read(Path(source), channel_axis, masked=masked, whole=whole)
     return signals.from_array(as_array(source), channel_axis, masked=masked)
 
 

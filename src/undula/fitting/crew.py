@@ -5,7 +5,7 @@ import statistics
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import NamedTuple
 
@@ -13,30 +13,23 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from undula.fitting.tiles import Attempt, Tile
-from undula.kernels import fused, reference
-from undula.kernels.network import Job, Network
+from undula.fitting.lessons import BATCH
+from undula.fitting.sources import Source
+from undula.fitting.tiles import Task, Tile
+from undula.kernels import batched, fused
+from undula.kernels.network import Job
 
 USUAL_SPEED = 8e7
 """Cost a second on one core, to plan with before anything has been timed."""
 MAX_STEPS = 1_000_000
 """Of one tile in one round."""
-DEVICE_BATCH = 512
-
-
-class Task(NamedTuple):
-    tile: int
-    network: Network
-    steps: float
-
-    @property
-    def cost(self) -> float:
-        """In proportion to its time in the kernel."""
-        return self.steps * (self.network.size + 250)
+BAND = 2048
+HOST_BYTES = 2 << 30
+"""For a batch on a device that shares the host's memory. Any batch is staged on the host."""
 
 
 class Outcome(NamedTuple):
-    task: Task
+    number: int
     tile: Tile
     steps: int
 
@@ -50,10 +43,8 @@ class Pacer:
     def __init__(self, workers: int) -> None:
         self._workers, self._lock = workers, threading.Lock()
         self._busy_until: dict[int, float] = {}
-        self._cost, self._seconds = (
-            1e4,
-            1e4 / USUAL_SPEED,
-        )  # A guess, which the first tile outweighs.
+        # A guess, which the first tile outweighs.
+        self._cost, self._seconds = 1e4, 1e4 / USUAL_SPEED
         self._overheads: deque[float] = deque([0.0], maxlen=15)
 
     def begin(self, tasks: Sequence[Task], seconds: float) -> None:
@@ -89,19 +80,16 @@ class Pacer:
 class Crew:
     """Each tile's result depends on its task alone, never on the threads, unless a clock runs."""
 
-    def __init__(self, device: torch.device, threads: int) -> None:
-        self._device, self._workers = device, threads if device.type == "cpu" else 1
-        self._pacer, self._stop = Pacer(self._workers), np.zeros(1, np.uint8)
+    def __init__(self, device: torch.device, threads: int, batched: bool | None = None) -> None:
+        self._device, self._batched = device, device.type != "cpu" if batched is None else batched
+        self.workers = 1 if self._batched else threads
+        self._pacer, self._stop = Pacer(self.workers), np.zeros(1, np.uint8)
         fused.evaluator()
-        if device.type == "cpu":
+        if not self._batched:
             fused.trainer()
 
     def run(
-        self,
-        tasks: Sequence[Task],
-        attempt: Callable[[Task], Attempt],
-        seconds: float | None = None,
-        stretch: bool = False,
+        self, tasks: Sequence[Task], source: Source, seconds: float | None, stretch: bool
     ) -> Generator[Outcome, None, None]:
         """Yield outcomes as they come.
 
@@ -114,27 +102,25 @@ class Crew:
             start = time.perf_counter()
             pace = 1 if seconds is None else self._pacer.claim(group, math.inf if stretch else 1)
             paced = [t._replace(steps=min(max(t.steps * pace // 1, 1), MAX_STEPS)) for t in group]
-            attempts = [attempt(task) for task in paced]
+            attempts = [source.attempt(task) for task in paced]
             prepared = time.perf_counter()
             self._train([job for job, _ in attempts])
             training = time.perf_counter() - prepared
             outcomes = [
-                Outcome(task, finish(), len(job.rates))
+                Outcome(task.number, finish(), len(job.rates))
                 for task, (job, finish) in zip(group, attempts, strict=True)
             ]
             overhead = (time.perf_counter() - start - training) / len(group)
             self._pacer.record(sum(task.cost for task in paced), training, overhead)
             return outcomes
 
-        # Largest first, so that the threads finish together.
-        tasks = sorted(tasks, key=lambda task: -task.cost)
-        size = 1 if self._device.type == "cpu" else DEVICE_BATCH
         self._pacer.begin(tasks, seconds or 0)
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self._workers) as pool:
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.workers) as pool:
             try:
-                groups = (tasks[i : i + size] for i in range(0, len(tasks), size))
-                for future in as_completed([pool.submit(work, group) for group in groups]):
-                    yield from future.result()
+                for band in bands(tasks, BAND):
+                    size = self._batch_size(band, source) if self._batched else 1
+                    for future in as_completed([pool.submit(work, g) for g in bands(band, size)]):
+                        yield from future.result()
             except BaseException:
                 self.halt()
                 raise
@@ -147,8 +133,18 @@ class Crew:
         """End the running jobs within a step, and skip all later ones."""
         self._stop[0] = 1
 
+    def _batch_size(self, band: Sequence[Task], source: Source) -> int:
+        """As many tiles like the largest as fit in half of the device's free memory."""
+        job, _ = source.attempt(band[0])
+        room = HOST_BYTES
+        if self._device.type == "cuda":
+            room = min(torch.cuda.mem_get_info(self._device)[0] // 2, 4 * HOST_BYTES)
+        activations = BATCH * sum(job.network.widths)
+        needed = sum(part.nbytes for part in job.lesson[1:]) + 40 * len(job.rates)
+        return max(room // (2 * needed + 32 * activations + 128 * job.network.size), 1)
+
     def _train(self, jobs: Sequence[Job]) -> None:
-        if self._device.type == "cpu":
+        if not self._batched:
             fused.train(jobs[0], self._stop)
             return
         alike = defaultdict(list)
@@ -156,4 +152,13 @@ class Crew:
             points, _, rows, lanes = job.lesson
             alike[len(points.rows), rows.shape[1], lanes.shape[1]].append(job)
         for batch in alike.values():
-            reference.train(batch, self._stop, self._device)
+            batched.train(batch, self._stop, self._device)
+
+
+def bands(tasks: Sequence[Task], size: int) -> list[list[Task]]:
+    """Runs of neighbouring tiles, so that a mapped file is read a part at a time.
+
+    Within each, the largest come first, so that the threads finish together.
+    """
+    runs = (tasks[start : start + size] for start in range(0, len(tasks), size))
+    return [sorted(run, key=lambda task: -task.cost) for run in runs]

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fitting.options import FitOptions
+from undula.fitting.rounding import round_gently
 
 
 class Status(NamedTuple):
@@ -28,6 +28,8 @@ Progress = Callable[[Status], None]
 class Fit(Protocol):
     start: float
     """`time.perf_counter()` when its clock started, which is after any compiling."""
+    priced: bool
+    """Whether its weights are rounded already."""
 
     @property
     def epochs(self) -> float: ...
@@ -39,20 +41,24 @@ class Fit(Protocol):
         """The best so far. It is whole at any moment."""
 
 
+class Judge(Protocol):
+    """Knows what a field should be."""
+
+    def excess(self, field: Field) -> float:
+        """In proportion to the field's error, and at most 1 only if that meets a goal."""
+
+    def correct(self, field: Field) -> Field: ...
+
+    def assess(self, field: Field) -> dict[str, Any]:
+        """The field's quality, for its report."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a fit. `field` is the best so far, measured and ready to save."""
 
     def __init__(self, field: Field) -> None:
         super().__init__()
         self.field = field
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cpu")
-    if not torch.get_device_module(name).is_available():
-        raise UndulaError(f"PyTorch finds no {name} device here; use the device cpu.")
-    return torch.device(name)
 
 
 def choose_threads(options: FitOptions) -> int:
@@ -63,14 +69,17 @@ def complete(
     fit: Fit,
     options: FitOptions,
     fingerprint: str,
-    assess: Callable[[Field], dict[str, Any]],
+    judge: Judge,
     progress: Progress | None,
 ) -> Field:
     """Run a fit, and give its field a report of how it was made and how good it is."""
 
     def measured() -> Field:
         seconds, field = time.perf_counter() - fit.start, fit.field()
-        field.seconds, field.report = seconds, assess(field)
+        if options.rounds_weights and not fit.priced:
+            field = round_gently(field, judge.excess)
+        field = judge.correct(field)
+        field.seconds, field.report = seconds, judge.assess(field)
         return field
 
     try:
@@ -78,10 +87,7 @@ def complete(
         field, interrupted = measured(), False
     except KeyboardInterrupt:
         field, interrupted = measured(), True
-    field.report |= {
-        "model": options.model,
-        "preset": options.preset,
-        "options": options.recipe(),
+    field.report |= options.identity() | {
         "epochs": round(fit.epochs, 2),
         "fingerprint": fingerprint,
         "interrupted": interrupted,

@@ -4,18 +4,56 @@ A tile inside a hole has nothing to learn from, so holes are filled first: with 
 bending, under a little tension so that it does not overshoot, solved from coarse to fine.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.ndimage import laplace
+from scipy.ndimage import laplace, map_coordinates
 from scipy.sparse.linalg import LinearOperator, cg
 from skimage.measure import block_reduce
 from skimage.transform import resize
 
+from undula.signals.windows import BLOCK_VALUES, Block, Samples, Windowed, blocks
+
 TENSION = 0.15
 ITERATIONS = 40
 """Few suffice, since a coarser level has settled what they would be slow to move."""
+
+
+def filled(values: Samples, measured: Samples) -> Samples:
+    """As `fill`. A large signal is filled where it is read, and a coarse copy bridges its holes."""
+    if not isinstance(values, Windowed):
+        return fill(values, np.asarray(measured))
+    *shape, components = values.shape
+    side = 2
+    while math.prod(cells := [-(-size // side) for size in shape]) * components > BLOCK_VALUES:
+        side *= 2
+    sums = np.zeros((*cells, components + 1), np.float32)
+    for block in blocks(values.shape):
+        known = measured[block][..., None]
+        part = np.concatenate([values[block] * known, known], -1)
+        places = [np.arange(cut.start, cut.stop) // side for cut in block]
+        for axis, place in enumerate(places):
+            part = np.add.reduceat(part, np.flatnonzero(np.diff(place, prepend=-1)), axis)
+        sums[tuple(slice(place[0], place[-1] + 1) for place in places)] += part
+    covered = sums[..., -1] > 0
+    coarse = np.moveaxis(fill(sums[..., :-1] / sums[..., -1:].clip(1), covered), -1, 0)
+
+    def read(block: Block) -> np.ndarray:
+        part, known = values[block], measured[block]
+        if known.all():
+            return part
+        at = np.mgrid[block]
+        deep = ~covered[tuple(at // side)]
+        centres = (at[:, deep] + 0.5) / side - 0.5
+        part[deep] = np.transpose(
+            [map_coordinates(c, centres, order=1, mode="nearest") for c in coarse]
+        )
+        return fill(part, known | deep) if (known | deep).any() else part
+
+    return replace(values, read=read)
 
 
 def fill(values: np.ndarray, measured: np.ndarray) -> np.ndarray:

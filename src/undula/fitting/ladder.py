@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from undula.kernels.network import Network
 
 MAX_PARAMETERS = 12_000
 """Of a tile. Beyond it, the kernel's workspace outgrows the L2 cache."""
+FIRST_WIDTH = 1.7
+"""Of the first sine layer, beside the others."""
+PER_UNIT = 0.22, 0.17
+"""Harmonics an axis for each unit of the first sine layer: if it is the only one, and if not."""
 
 
 def build_ladder(extents: Sequence[float], components: int, depth: int) -> list[Network]:
@@ -17,7 +22,8 @@ def build_ladder(extents: Sequence[float], components: int, depth: int) -> list[
     moving = [extent for extent in extents if extent > 1]
     typical = math.prod(moving) ** (1 / max(len(moving), 1))
     # Across axes, the sine layers make most frequencies by mixing. On one, the series must.
-    per_unit = 0.22 if len(moving) > 1 else 3
+    per_unit = PER_UNIT[depth > 1] if len(moving) > 1 else 3
+    shares = np.array([FIRST_WIDTH if len(moving) > 1 else 1, *[1] * (depth - 1)])
     ladder, widths = [Network((0,) * len(extents), (), components)], [2] * depth
     while ladder[-1].size < most or len(ladder) < 8:
         harmonics = tuple(
@@ -25,7 +31,7 @@ def build_ladder(extents: Sequence[float], components: int, depth: int) -> list[
             for extent in extents
         )
         ladder.append(Network(harmonics, tuple(widths), components))
-        widths[widths.index(min(widths))] += 1
+        widths[np.argmin((np.array(widths) + 1) / shares)] += 1
     return ladder
 
 
@@ -42,8 +48,10 @@ def grow(old: Network, weights: np.ndarray, new: Network, rng: np.random.Generat
     """Weights for the larger network. A grown one computes what the old one did.
 
     New units start with random inputs and silent outputs. The output layer of a first network
-    starts at zero.
+    starts at zero. A smaller network starts afresh.
     """
+    if new.size < old.size:
+        old, weights = replace(old, widths=()), np.zeros(old.components, np.float32)
     axes, gains = len(new.harmonics), harmonic_gains(new)
     grown = np.zeros(new.size, np.float32)
     matrices = new.matrices(grown)

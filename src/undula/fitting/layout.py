@@ -1,19 +1,30 @@
 """How to cut a signal into tiles, given how many parameters its field will have."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from undula.fields.tiling import Tiling
+from undula.fitting.survey import Survey
+from undula.signals.windows import Samples
 
 SAMPLES, SAMPLES_ON_ONE_AXIS = 1024, 256
 """In the smallest tiles."""
+PRICED_SAMPLES = 1.6
+"""A factor on them where bits have a price: a larger network gets more from each."""
 LEAST_PER_TILE = 100
 """Parameters. A smaller budget gets fewer tiles."""
+GLIMPSE = 2048
+"""Tiles that are enough to judge the density from."""
 
 
 def choose_tiling(
-    shape: tuple[int, ...], density: float = 1, detail: float = 1, budget: float = math.inf
+    shape: tuple[int, ...],
+    density: float = 1,
+    detail: float = 1,
+    budget: float = math.inf,
+    priced: bool = False,
 ) -> Tiling:
     """Tiles for `density` parameters a sample, where `detail` a sample would be near-exact.
 
@@ -24,6 +35,7 @@ def choose_tiling(
     axes = max(1, sum(size > 1 for size in shape))
     samples: float = SAMPLES if axes > 1 else SAMPLES_ON_ONE_AXIS
     samples /= math.sqrt(np.clip(density, 1 / 64, 1))
+    samples *= PRICED_SAMPLES if priced else 1
     while math.prod(counts := _counts(shape, samples)) > max(budget / LEAST_PER_TILE, 1):
         samples *= 1.25
     spacing = np.clip(min(density, detail), 1e-4, 1) ** (-1 / axes)
@@ -32,6 +44,29 @@ def choose_tiling(
         for size, count in zip(shape, counts, strict=True)
     )
     return Tiling(shape, counts, tuple(overlaps))
+
+
+def lay_out(
+    targets: Samples,
+    threshold: Callable[[Survey], float],
+    budget: float,
+    most: float,
+    priced: bool = False,
+) -> tuple[Survey, float]:
+    """The survey of the tiles that suit, and the field's density.
+
+    A survey of the smallest tiles tells how dense the field will be: at the `threshold` chosen from
+    it, or within `budget` parameters. There are no more tiles than `most` parameters can fill.
+    """
+    shape = targets.shape[:-1]
+    survey = Survey(targets, choose_tiling(shape), GLIMPSE)
+    density = survey.density(threshold(survey), budget)
+    detail = survey.density(survey.threshold(1e-5 * targets.size))  # 50 dB
+    tiling = choose_tiling(shape, density, detail, most, priced)
+    if tiling.counts != survey.tiling.counts or survey.share < 1:
+        survey = Survey(targets, tiling)
+    survey.tiling = tiling
+    return survey, density
 
 
 def _counts(shape: tuple[int, ...], samples: float) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ from undula.fields.tiled import lane_split, lattice
 from undula.fields.tiling import Span
 from undula.kernels.network import Lesson, Points
 from undula.kernels.simd import LANES
+from undula.signals.windows import Samples
 
 BATCH = 256
 BETWEEN = 0.18
@@ -67,7 +68,7 @@ def _lines(span: Span, period: int) -> Lines:
     return Lines(interpolation, local, fade, slice(1, -1, period))
 
 
-def interpolate(values: np.ndarray, spans: Sequence[Span]) -> np.ndarray:
+def interpolate(values: Samples, spans: Sequence[Span]) -> np.ndarray:
     """The signal's values (*axes, components) on a tile's lines."""
     ends = [(span.samples.start - REACH, span.samples.stop + REACH) for span in spans]
     sizes, values = values.shape, values[tuple(slice(max(low, 0), high) for low, high in ends)]

@@ -1,21 +1,20 @@
 """A signal made ready for any model: normalised, with its gaps filled and its goal fixed."""
 
-import hashlib
-import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from undula.errors import UndulaError
-from undula.evaluation.metrics import channel_errors, decibels, peak_of, slabs, ssim
+from undula.evaluation.metrics import decibels, differences
 from undula.fields.alpha import AlphaPins
 from undula.fields.field import Field, Frame
-from undula.fitting.filling import fill
+from undula.fitting.census import Census
+from undula.fitting.filling import filled
 from undula.fitting.options import DEFAULT_PSNR, DEFAULT_SNR, FitOptions
-from undula.signals import Grid, Signal, to_values
-from undula.signals.signal import check_samples
+from undula.signals import Grid, to_values
+from undula.signals.windows import Block, Samples, Windowed, blocks
 
 
 @dataclass(frozen=True)
@@ -32,77 +31,97 @@ class Goal:
 
 @dataclass(frozen=True)
 class Problem:
-    samples: np.ndarray
-    """The source's, with zeros where nothing was measured."""
-    measured: np.ndarray | None
-    """bool (*axes), or None if every sample was."""
+    census: Census
     frame: Frame
-    targets: np.ndarray
+    targets: Samples
     """float32 (*axes, components): what the networks should put out, gaps filled."""
-    peak: float
     goal: Goal | None
     level: float
     """The targets' mean squared error at about the goal, or at 40 dB without one."""
+    bound: float | None
+    """The most that any sample may be off."""
 
     @classmethod
-    def pose(cls, signal: Signal, options: FitOptions, mask: np.ndarray | None = None) -> Self:
-        description = signal.description
-        samples, measured = _without_gaps(signal, mask)
-        complete = bool(measured.all())
-        known = samples.reshape(-1, description.channels) if complete else samples[measured]
-        peak = peak_of(known) or 1.0
-        low, high = (to_values(extreme) for extreme in _extremes(known))
-        offset = low / 2 + high / 2
+    def pose(cls, census: Census, options: FitOptions) -> Self:
+        description, peak, varies = census.description, census.peak, census.high > census.low
         if not math.isfinite(peak):
             raise UndulaError("The values span more than a float64 can hold; scale them down.")
-        targets = np.empty((*description.shape, description.components), np.float32)
-        for slab in slabs(samples):
-            gaps = ~measured[slab, ..., None]
-            targets[slab] = (np.where(gaps, offset, to_values(samples[slab])) - offset) / peak
+        offset = census.low / 2 + census.high / 2
+
+        def normalised(block: Block) -> np.ndarray:
+            values = to_values(census.samples[block])
+            if census.measured is not None:
+                values[~census.measured[block]] = offset
+            return ((values - offset) / peak).astype(np.float32)
 
         psnr = options.psnr or DEFAULT_PSNR
         overall, by_channel = 10 ** (-psnr / 10), np.full(description.channels, np.inf)
-        if options.default_goal and samples.itemsize > 1:
-            variances = targets[measured].var(0, dtype=np.float64)
-            variances = variances.reshape(description.channels, -1).sum(1)
+        shape = (*description.shape, description.components)
+        if options.default_goal and census.samples.dtype.itemsize > 1:
+            sums = (
+                np.sum([_moments(normalised(block)) for block in blocks(shape)], 0) / census.count
+            )
+            variances = (sums[1] - sums[0] ** 2).reshape(description.channels, -1).sum(1)
             by_channel[variances > 0] = variances[variances > 0] * 10 ** (-DEFAULT_SNR / 10)
         # A channel with a stricter limit is magnified, so that one level of error suits them all.
         allowed = np.minimum(by_channel, overall)
         parts = description.components // description.channels
         shrink = np.sqrt(allowed / allowed.max()).repeat(parts)
-        targets *= ((high > low) / shrink).astype(np.float32)
-        if not complete:
-            targets = fill(targets, measured)
+        gains = (varies / shrink).astype(np.float32)
+        targets = Windowed(
+            shape, gains.dtype, len(shape) - 1, lambda b: normalised(b) * gains
+        ).held()
+        if census.measured is not None:
+            targets = filled(targets, census.measured)
 
-        pins = AlphaPins.of(samples[..., -1], measured) if description.alpha else None
-        frame = Frame(description, offset, peak * shrink * (high > low), pins)
+        pins = AlphaPins.of(census.samples, census.measured) if description.alpha else None
+        frame = Frame(description, offset, peak * shrink * varies, pins)
         wanted = options.psnr is not None or options.default_goal
         goal = Goal(overall, by_channel) if wanted else None
-        level = float(allowed.max()) / parts
-        return cls(samples, None if complete else measured, frame, targets, peak, goal, level)
+        return cls(census, frame, targets, goal, float(allowed.max()) / parts, options.max_error)
+
+    def whole(self) -> Self:
+        """With its arrays in memory, however large."""
+        measured = self.measured if self.measured is None else np.asarray(self.measured)
+        census = replace(self.census, samples=np.asarray(self.samples), measured=measured)
+        return replace(self, census=census, targets=np.asarray(self.targets))
+
+    @property
+    def samples(self) -> Samples:
+        return self.census.samples
+
+    @property
+    def measured(self) -> Samples:
+        return self.census.measured
 
     @property
     def count(self) -> int:
-        """How many samples were measured."""
-        return self.samples[..., 0].size if self.measured is None else int(self.measured.sum())
+        return self.census.count
 
-    def errors(self, rendered: np.ndarray) -> np.ndarray:
+    @property
+    def peak(self) -> float:
+        return self.census.peak
+
+    def errors(self, rendered: Samples) -> np.ndarray:
         """Each channel's mean squared error on the measured samples, over the squared peak."""
-        return channel_errors(self.samples, rendered, self.peak, self.measured)
+        return differences(self.samples, rendered, self.peak, self.measured).errors
 
-    def render(self, field: Field, threads: int | None = None) -> np.ndarray:
+    def render(self, field: Field, threads: int | None = None) -> Samples:
         """The field where the samples are, in their dtype."""
-        return field.sample(Grid.of(field.description.shape), threads)
+        return field.windows(Grid.of(field.description.shape), threads).held()
 
     def assess(self, field: Field, threads: int | None = None) -> dict[str, Any]:
         """The field's quality, for its report."""
         rendered = self.render(field, threads)
-        errors = self.errors(rendered)
+        errors, worst, ssim = differences(self.samples, rendered, self.peak, self.measured, True)
+        met = [self.goal.excess(errors) <= 1] if self.goal else []
+        met += [] if self.bound is None else [worst <= self.bound]
         return {
             "psnr": decibels(1.0, float(errors.mean())),
-            "ssim": ssim(self.samples, rendered, self.peak, self.measured),
-            "reached": self.goal and self.goal.excess(errors) <= 1,
-            "filled": self.samples[..., 0].size - self.count,
+            "ssim": ssim,
+            "max_error": worst,
+            "reached": all(met) if met else None,
+            "filled": math.prod(self.samples.shape[:-1]) - self.count,
         }
 
     def estimate_psnr(self, target_error: float) -> float | None:
@@ -111,26 +130,7 @@ class Problem:
         return decibels(1.0, target_error * float(gain))
 
 
-def fingerprint(signal: Signal, mask: np.ndarray | None) -> str:
-    """Names a fit's input. Values that were not measured have no part in it."""
-    digest = hashlib.sha256(json.dumps(signal.description.to_json(), sort_keys=True).encode())
-    for array in _without_gaps(signal, mask):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:32]
-
-
-def _without_gaps(signal: Signal, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The samples with zeros where nothing was measured, and where something was."""
-    measured = ~np.isnan(signal.samples).any(-1) & (True if mask is None else mask)
-    if not measured.any():
-        raise UndulaError("Every sample is masked or NaN; leave some to fit.")
-    samples = signal.samples.copy()
-    samples[~measured] = 0
-    check_samples(samples, "The signal")
-    return samples, measured
-
-
-def _extremes(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if samples.dtype.kind == "c":
-        samples = to_values(samples)
-    return samples.min(0), samples.max(0)
+def _moments(values: np.ndarray) -> np.ndarray:
+    """Each component's sum and sum of squares."""
+    flat = values.reshape(-1, values.shape[-1]).astype(np.float64)
+    return np.stack([np.einsum("ij->j", flat), np.einsum("ij,ij->j", flat, flat)])

@@ -18,17 +18,20 @@ from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.tiling import Tiling
 from undula.fitting.api import as_array, parse_options
+from undula.fitting.census import Census
 from undula.fitting.driver import Progress, complete
 from undula.fitting.filling import fill, surface_through
+from undula.fitting.judge import SampleJudge
 from undula.fitting.lessons import scattered_lesson
 from undula.fitting.problem import Problem
 from undula.fitting.sources import GridSource
 from undula.fitting.tiled import TiledFit
-from undula.fitting.tiles import Attempt, Tile, prepare
+from undula.fitting.tiles import Attempt, Task, prepare
 from undula.kernels import fused
 from undula.kernels.network import ARC, Network, Points
 from undula.signals import Description, Signal
 
+OPTIONS = "psnr", "size", "params", "time", "epochs", "full_precision", "seed", "device"
 MAX_AXES = 4
 CELLS_PER_POINT = 3
 SURFACE_WEIGHT = 0.08
@@ -44,7 +47,7 @@ def fit_points(
     NaN are left out. The options are those of `undula.fit`, for the tiled FKAN.
     """
     parsed = parse_options(options)
-    for name in parsed.recipe().keys() - {"psnr", "params", "time", "epochs", "seed", "device"}:
+    for name in parsed.recipe().keys() - set(OPTIONS):
         raise UndulaError(f"{name} does not apply to scattered points; leave it out.")
     points, samples, bare = _checked(as_array(points), as_array(values))
     low, extent = points.min(0), np.ptp(points, axis=0)
@@ -54,18 +57,16 @@ def fit_points(
 
     # As a signal with one axis, the samples give the goal and the normalisation.
     listed = Description("array", (len(samples),), samples.shape[1], 1, samples.dtype.name)
-    base = Problem.pose(Signal(samples, listed), parsed)
+    base = Problem.pose(Census.take(Signal(samples, listed)), parsed).whole()
     description = replace(listed, shape=shape, channel_axis=None if bare else len(shape))
     indices = (points - low) / step
     frame = replace(base.frame, description=description, placement=np.stack([low, step]))
     surface = _surface(indices, base.targets, shape)
-    problem = _PointProblem(
-        base.samples, None, frame, surface, base.peak, base.goal, base.level, points
-    )
+    problem = _PointProblem(base.census, frame, surface, base.goal, base.level, None, points)
     fit = TiledFit(problem, parsed, lambda t: _PointSource(problem, t, indices, base.targets))
-    fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:32]
+    fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:24]
     return complete(
-        fit, parsed, fingerprint, lambda f: problem.assess(f) | {"ssim": None}, progress
+        fit, parsed, fingerprint, SampleJudge(problem, parsed, corrects=False), progress
     )
 
 
@@ -141,14 +142,12 @@ class _PointSource(GridSource):
     def _samples(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         return self._points(index)[1:]
 
-    def attempt(
-        self, index: int, tile: Tile, network: Network, steps: int, rng: np.random.Generator
-    ) -> Attempt:
-        angles, values, shares = self._points(index)
+    def attempt(self, task: Task) -> Attempt:
+        angles, values, shares = self._points(task.number)
 
         def measure(network: Network, weights: np.ndarray) -> float:
             outputs = fused.evaluate(network, weights, Points.scattered(angles))[0]
             return float((shares @ np.square(outputs - values)).sum())
 
-        lesson = scattered_lesson(angles, values, shares, rng)
-        return prepare(tile, network, lesson, steps, rng, measure, float(shares.sum()))
+        lesson = scattered_lesson(angles, values, shares, np.random.default_rng([*task.seed, 1]))
+        return prepare(task, lesson, measure, float(shares.sum()))

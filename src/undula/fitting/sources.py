@@ -1,6 +1,7 @@
 """Where tiles get their lessons from."""
 
 from functools import reduce
+from typing import Protocol
 
 import numpy as np
 
@@ -8,8 +9,14 @@ from undula.fields.tiled import on_lattice
 from undula.fields.tiling import Tiling
 from undula.fitting.lessons import interpolate, lines_of, make_lesson
 from undula.fitting.problem import Problem
-from undula.fitting.tiles import Attempt, Tile, prepare
+from undula.fitting.tiles import Attempt, Task, Tile, prepare
 from undula.kernels.network import Network
+
+
+class Source(Protocol):
+    tiling: Tiling
+
+    def attempt(self, task: Task) -> Attempt: ...
 
 
 class GridSource:
@@ -24,11 +31,9 @@ class GridSource:
         mean = (shares @ values / shares.sum()).astype(np.float32)
         return Tile(network, mean, float(shares @ np.square(values - mean).sum(1)))
 
-    def attempt(
-        self, index: int, tile: Tile, network: Network, steps: int, rng: np.random.Generator
-    ) -> Attempt:
-        spans = self.tiling[index]
-        lines, (values, shares) = lines_of(spans), self._samples(index)
+    def attempt(self, task: Task) -> Attempt:
+        spans = self.tiling[task.number]
+        lines, (values, shares) = lines_of(spans), self._samples(task.number)
 
         def measure(network: Network, weights: np.ndarray) -> float:
             outputs = on_lattice(network, weights, [line.local[line.on_samples] for line in lines])
@@ -37,7 +42,7 @@ class GridSource:
         # The root keeps a tile right where it fades out: there the fade's slope shows its errors.
         weights = reduce(np.multiply.outer, [np.sqrt(line.fade) for line in lines])
         lesson = make_lesson(lines, interpolate(self.problem.targets, spans), weights)
-        return prepare(tile, network, lesson, steps, rng, measure, float(shares.sum()))
+        return prepare(task, lesson, measure, float(shares.sum()))
 
     def _samples(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The targets (samples, components) that the tile reaches, and its share in each."""

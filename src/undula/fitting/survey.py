@@ -12,42 +12,71 @@ import numpy as np
 from scipy.fft import dctn
 
 from undula.fields.tiling import Tiling
+from undula.signals.windows import Samples
 
 PARAMETERS_PER_NAT = 0.3
 _ENERGIES = 2.0 ** np.arange(-56, 24, 0.5)
+_OCTAVES = np.arange(-56, 55)
+"""Of the thresholds that are tabulated."""
+_RATIOS = _ENERGIES[:, None] / 2.0**_OCTAVES
+_SIZES, _ERRORS = PARAMETERS_PER_NAT * np.log1p(_RATIOS), _ENERGIES[:, None] / (1 + _RATIOS)
 
 
 class Survey:
-    def __init__(self, targets: np.ndarray, tiling: Tiling) -> None:
-        self.tiling = tiling
-        self._counts = np.zeros((len(tiling), len(_ENERGIES)))
-        for counts, spans in zip(self._counts, tiling, strict=True):
-            patch = targets[tuple(slice(span.start, span.stop) for span in spans)].astype(float)
-            flat = patch.reshape(-1, patch.shape[-1])
-            flat = flat - flat.mean(0)
-            decorrelated = (flat @ np.linalg.eigh(flat.T @ flat)[1]).reshape(patch.shape)
-            energies = np.square(dctn(decorrelated, axes=range(len(spans)), norm="ortho"))
-            bins = np.rint(2 * np.log2(energies[energies > _ENERGIES[0]] / _ENERGIES[0]))
-            counts += np.bincount(bins.clip(0, len(counts) - 1).astype(int), minlength=len(counts))
+    def __init__(self, targets: Samples, tiling: Tiling, most: int | None = None) -> None:
+        """Of every tile, or of a sample of `most`, which is good for `density` alone."""
+        self.tiling, chosen = tiling, np.arange(len(tiling))
+        if most and len(chosen) > most:
+            chosen = np.sort(np.random.default_rng(0).choice(chosen, most, replace=False))
+        self.share = len(chosen) / len(tiling)
+        # Logarithms, which run nearly straight from one octave to the next.
+        self._sizes, self._errors = np.empty((2, len(chosen), len(_OCTAVES)), np.float32)
+        for row, index in enumerate(chosen.tolist()):
+            counts = _spectrum(targets[tuple(slice(s.start, s.stop) for s in tiling[index])])
+            self._sizes[row] = np.log(counts @ _SIZES + 1e-60)
+            self._errors[row] = np.log(counts @ _ERRORS + 1e-60)
 
     def sizes(self, threshold: np.ndarray | float) -> np.ndarray:
         """Each tile's parameters, at one threshold or at its own."""
-        nats = np.log1p(_ENERGIES / np.reshape(threshold, (-1, 1)))
-        return PARAMETERS_PER_NAT * (self._counts * nats).sum(1)
+        return _look_up(self._sizes, threshold)
 
     def errors(self, threshold: np.ndarray | float) -> np.ndarray:
         """Each tile's sum of squared errors."""
-        return (self._counts / (1 / _ENERGIES + 1 / np.reshape(threshold, (-1, 1)))).sum(1)
+        return _look_up(self._errors, threshold)
 
-    def density(self, error: float, budget: float = np.inf) -> float:
-        """Parameters a sample that leave this sum of squared errors, empty background aside."""
-        sizes = self.sizes(bisect(lambda t: self.errors(t).sum() < error)[0])
-        occupied = max(float(self._counts.any(1).mean()), 1 / len(sizes))
-        return min(float(sizes.sum()), budget) / (occupied * math.prod(self.tiling.shape))
+    def threshold(self, error: float) -> float:
+        """That leaves this sum of squared errors."""
+        return float(bisect(lambda t: self.errors(t).sum() < error * self.share)[0])
+
+    def density(self, threshold: float, budget: float = np.inf) -> float:
+        """Parameters a sample, empty background aside."""
+        sizes = self.sizes(threshold)
+        occupied = max(float(np.mean(self._errors[:, -1] > -100)), 1 / len(sizes))
+        total = min(float(sizes.sum()) / self.share, budget)
+        return total / (occupied * math.prod(self.tiling.shape))
 
     def thresholds(self, sizes: np.ndarray) -> np.ndarray:
         """The inverse of `sizes`."""
         return bisect(lambda threshold: self.sizes(threshold) > sizes)[1]
+
+
+def _spectrum(patch: np.ndarray) -> np.ndarray:
+    """How many of its cosine coefficients have each of the energies."""
+    flat = patch.reshape(-1, patch.shape[-1]).astype(float)
+    if (flat == flat[0]).all():
+        return np.zeros(len(_ENERGIES))
+    flat -= flat.mean(0)
+    decorrelated = (flat @ np.linalg.eigh(flat.T @ flat)[1]).reshape(patch.shape)
+    energies = np.square(dctn(decorrelated, axes=range(patch.ndim - 1), norm="ortho"))
+    bins = np.rint(2 * np.log2(energies[energies > _ENERGIES[0]] / _ENERGIES[0]))
+    return np.bincount(bins.clip(0, len(_ENERGIES) - 1).astype(int), minlength=len(_ENERGIES))
+
+
+def _look_up(table: np.ndarray, threshold: np.ndarray | float) -> np.ndarray:
+    place = (np.log2(np.maximum(threshold, 1e-300)) - _OCTAVES[0]).clip(0, len(_OCTAVES) - 1.001)
+    rows, below = np.arange(len(table)), place.astype(int)
+    low, high = table[rows, below].astype(float), table[rows, below + 1]
+    return np.exp(low + (high - low) * (place - below))
 
 
 def bisect(too_low: Callable[[np.ndarray], np.ndarray | np.bool_]) -> tuple[np.ndarray, np.ndarray]:

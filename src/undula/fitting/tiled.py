@@ -1,195 +1,292 @@
 """Fitting the tiled FKAN: rounds of giving out capacity, and training the tiles that got some.
 
 A quick *sketch* below the planned size makes every tile presentable, and shows which are harder
-than their spectra suggest. The *main* round grows and trains them all. While a goal is unmet,
-further rounds work only on the tiles where more parameters buy the most.
+than their spectra suggest. The *main* round resizes and trains them all. Towards a goal or a size
+it goes in *waves*, each a fair sample of the tiles, whose results correct the plan for the rest.
+Further rounds work on a few tiles, until the goal is met or the size is just filled.
 """
 
 import math
-import threading
-import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from undula.errors import UndulaError
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
-from undula.fitting.allocation import Allocator
-from undula.fitting.crew import USUAL_SPEED, Crew, Task
-from undula.fitting.driver import Progress, Status, choose_device, choose_threads
+from undula.fitting.allocation import Allocator, Outlook
+from undula.fitting.corrections import threshold_for_bound, threshold_for_room
+from undula.fitting.crew import USUAL_SPEED, Crew, Outcome
+from undula.fitting.journal import Journal
 from undula.fitting.ladder import build_ladder
-from undula.fitting.layout import LEAST_PER_TILE, choose_tiling
+from undula.fitting.layout import LEAST_PER_TILE, lay_out
 from undula.fitting.lessons import BATCH
 from undula.fitting.options import FitOptions
-from undula.fitting.problem import Goal, Problem
+from undula.fitting.problem import Problem
+from undula.fitting.rounds import Rounds
+from undula.fitting.sizing import BITS_PER_WEIGHT, check_size, file_size
 from undula.fitting.sources import GridSource
 from undula.fitting.survey import Survey
-from undula.fitting.tiles import Attempt
+from undula.fitting.tiles import Task, Tile
+from undula.kernels.network import Network
 
-GOAL_STEPS, BUDGET_STEPS = 1500, 4000
-"""A round's steps for a tile of 1,000 parameters: towards a goal, and under `params` alone."""
+GOAL_STEPS, BUDGET_STEPS, PRICED_STEPS, SIZE_STEPS = 1500, 4000, 5000, 10_000
+"""A round's steps for a tile of 1,000 parameters: towards a goal at full precision, under `params`
+alone, towards a goal with rounding, and under `size` alone."""
 SKETCH_SIZE, SKETCH_SHARE = 0.7, 0.12
-MAIN_GAIN = 2.0
-"""About how many times smaller full training makes a sketch's error, at the same size."""
+MAIN_GAIN = 0.5
+"""About what full training leaves of a sketch's error, at the same size."""
+WAVES, LEAST_PER_WAVE = (0, 1, 2, 0, 1, 3, 2, 1), 3
+"""The wave of each tile in turn, in order of size, and the fewest tiles that make waves useful."""
+AIM, NEAR = 0.992, 0.975
+"""Of the error or the bits allowed: where a round aims, and what is near enough."""
 LEAST_STEPS, TILES_PER_SECOND = 200, 320
 """What a time budget must allow: steps for every parameter, and each tile's own overhead."""
+DEEP_BELOW = 0.4, 0.8
+"""The density below which tiles get a fourth sine layer: without a price, and with one."""
+TOP_UP = 0.6
+"""A factor on the price in further rounds, without which few tiles would change."""
+SHRINKAGE = 0.1
+"""About the share of a tile's bits that it sheds when their price doubles."""
 MAX_ROUNDS, MAX_ROUNDS_WITHOUT_GROWTH = 10, 2
 
 
-class TiledFit:
+class TiledFit(Rounds):
     def __init__(
         self,
         problem: Problem,
         options: FitOptions,
         source: Callable[[Tiling], GridSource] | None = None,
+        crew: Crew | None = None,
+        journal: Journal | None = None,
     ) -> None:
-        self.problem, self.options, self.threads = problem, options, choose_threads(options)
-        self.crew = Crew(choose_device(options.device), self.threads)
-        self.start = time.perf_counter()
-        self.steps, self.rounds = 0, 0
-        self._steps_per_epoch = max(problem.count / BATCH, 1)
-        shape, components = problem.targets.shape[:-1], problem.targets.shape[-1]
+        super().__init__(options, max(problem.count / BATCH, 1), crew, journal)
+        self.problem, (*shape, components) = problem, problem.targets.shape
+        self.steered = bool(problem.goal or options.size or problem.bound is not None)
+        self.allowed = problem.level * problem.targets.size if problem.goal else 0.0
         least = problem.frame.size + 1 + components
-        budget = options.params or (math.inf if problem.goal else least + max(problem.count, 1000))
+        budget = options.params or (math.inf if self.steered else least + max(problem.count, 1000))
         if budget < least:
             raise UndulaError(f"params is {budget}; this signal needs at least {least}.")
-        budget -= problem.frame.size
-        most = math.inf
+        budget, most = budget - problem.frame.size, math.inf
         if options.time:  # In a short time, fewer parameters and tiles learn more.
-            affordable = options.time * self.threads * USUAL_SPEED / LEAST_STEPS
-            budget = min(budget, least + affordable)
+            budget = min(
+                budget, least + options.time * self.crew.workers * USUAL_SPEED / LEAST_STEPS
+            )
             most = options.time * TILES_PER_SECOND * LEAST_PER_TILE
-        self.allowed = problem.level * problem.targets.size if problem.goal else 0.0
+        self._room = self._bare_room(components) if options.size else math.inf
 
-        # A survey of the smallest tiles tells how dense the field will be, and so which tiles suit.
-        survey = Survey(problem.targets, choose_tiling(shape))
-        density = survey.density(self.allowed, budget)
-        detail = survey.density(1e-5 * problem.targets.size)  # 50 dB
-        tiling = choose_tiling(shape, density, detail, min(budget / (1 + components / 25), most))
-        if tiling.counts != survey.tiling.counts:
-            survey = Survey(problem.targets, tiling)
+        self.priced = self.steered and options.rounds_weights
+        weights = min(budget, self._room / BITS_PER_WEIGHT)
+        most = min(weights / (1 + components / 25), most)
+        survey, density = lay_out(problem.targets, self._threshold, weights, most, self.priced)
+        if not options.size and survey.sizes(self._threshold(survey)).sum() > budget:
+            self.priced = False  # Where parameters run out first, a price would only cost quality.
+        tiling = survey.tiling
         extents = [size / count for size, count in zip(shape, tiling.counts, strict=True)]
-        depth = 4 if density < 0.4 and sum(size > 1 for size in shape) > 1 else 3
-        self.ladder = build_ladder(extents, components, depth)
+        deep = density < DEEP_BELOW[self.priced] and sum(size > 1 for size in shape) > 1
+        self.ladder = build_ladder(extents, components, 3 + deep)
         self.allocator = Allocator(survey, self.ladder, budget - len(tiling))
-        self.source = source(tiling) if source else GridSource(problem, tiling)
-        self.tiles = [self.source.constant(index, self.ladder[0]) for index in range(len(tiling))]
+        self.source = grid = source(tiling) if source else GridSource(problem, tiling)
+        self.tiles = [grid.constant(index, self.ladder[0]) for index in range(len(tiling))]
+        self._error, self._price = self._errors().sum(), 0.0
 
-    @property
-    def epochs(self) -> float:
-        return self.steps / self._steps_per_epoch
+    def _bare_room(self, components: int) -> float:
+        """The bits that the size leaves beside a field of one constant."""
+        shape, size = self.problem.frame.description.shape, self.options.size or 0
+        network = Network((0,) * len(shape), (), components)
+        weights = np.random.default_rng(0).random(components, np.float32)
+        bare = TiledField(self.problem.frame, Tiling.whole(shape), [network], weights)
+        check_size(least := file_size(bare, self.options), self.options)
+        return 8 * (size - least)
 
-    def field(self) -> TiledField:
-        networks, weights, *_ = zip(*self.tiles, strict=True)
+    def _threshold(self, survey: Survey) -> float:
+        """The highest that serves the goals, or else the lowest that is of use."""
+        problem, wanted = self.problem, []
+        if problem.goal:
+            wanted.append(survey.threshold(self.allowed))
+        if problem.bound is not None:
+            wanted.append(threshold_for_bound(survey, problem))
+        return min(wanted) if wanted else threshold_for_room(survey, problem, self._room)
+
+    def _assemble(self, tiles: Sequence[Tile]) -> TiledField:
+        networks, weights, *_ = zip(*tiles, strict=True)
         return TiledField(self.problem.frame, self.source.tiling, networks, np.concatenate(weights))
 
-    def run(self, progress: Progress) -> None:
-        self._progress, self._shown = progress, 0.0
-        deadline = threading.Timer(self._seconds_left() or 0, self.crew.halt)
-        if self.options.time:
-            deadline.start()
-        try:
-            # Towards a budget, a sketch is not worth its overhead if that takes much of the time.
-            seconds = self.options.time or math.inf
-            if self.problem.goal or seconds * TILES_PER_SECOND > 2 * len(self.tiles):
-                self._sketch()
-            if self.problem.goal:
-                self._reach(self.problem.goal)
-            else:
-                rungs = self.allocator.allocate(self._rungs(), self._errors(), 0)
-                self._train(self._tasks(rungs, rungs > 0, BUDGET_STEPS, 1), 1, shown=1)
-        finally:
-            deadline.cancel()
+    def _estimate(self, outcome: Outcome) -> dict[str, float | None]:
+        self._error += outcome.tile.error - self.tiles[outcome.number].error
+        return {"psnr": self.problem.estimate_psnr(max(self._error, 0) / self.problem.targets.size)}
+
+    def _plan(self) -> None:
+        # Towards a budget, a sketch is not worth its overhead if that takes much of the time.
+        if self.steered or (self.options.time or math.inf) * TILES_PER_SECOND > 2 * len(self.tiles):
+            self._sketch()
+        if not self.steered:
+            rungs = self.allocator.allocate(self._rungs(), self._errors(), 0)
+            self._train(self._tasks(rungs, rungs > 0), 1, shown=1, stretch=True)
+            return
+        excess = self._excess()
+        if self._goes_on() and (excess > 1 or self.priced):
+            self._main(AIM * self._errors().sum() / excess if excess else self.allowed)
+            self._settle()
 
     def _sketch(self) -> None:
         allocator, options = self.allocator, self.options
-        planned = allocator.allocate(self._rungs(), self._errors(), self.allowed)
+        outlook = Outlook(allocator, self._rungs(), self._errors())
+        weights = min(
+            allocator.budget, self._spare_bits(self.tiles) / BITS_PER_WEIGHT + self._fixed()
+        )
+        threshold = max(self._threshold(allocator.survey), outlook.for_size(weights))
+        planned = outlook.rungs(threshold)
         rungs = allocator.nearest(SKETCH_SIZE * allocator.sizes[planned]).clip(1).clip(max=planned)
-        steps = SKETCH_SHARE * (GOAL_STEPS if self.problem.goal else BUDGET_STEPS)
-        tasks = self._tasks(rungs, rungs > 0, steps, SKETCH_SHARE)
+        self._price = outlook.price(threshold)
+        share = SKETCH_SHARE / (1 + self.priced)
+        tasks = self._tasks(rungs, rungs > 0, share)
         if options.time and tasks:
             # Errors compare only after like training, so the pace is set once, not tile by tile.
-            affordable = SKETCH_SHARE * options.time * min(self.threads, len(tasks)) * USUAL_SPEED
-            tasks = self._paced(tasks, affordable / sum(t.cost for t in tasks), self._fills_time)
-        self._train(tasks, 0.4, shown=SKETCH_SHARE)
+            affordable = share * options.time * min(self.crew.workers, len(tasks)) * USUAL_SPEED
+            pace = affordable / sum(task.cost for task in tasks)
+            pace = pace if self._fills and not options.epochs else min(pace, 1)
+            tasks = [task._replace(steps=task.steps * pace) for task in tasks]
+        self._train(
+            tasks, share if options.epochs else 0.4, share, self._fills and bool(options.epochs)
+        )
 
-    def _reach(self, goal: Goal) -> None:
-        stalls, bounded = 0, not (self.options.time or self.options.epochs)
-        while not self.crew.halted and self._steps_left() >= len(self.tiles):
-            rendered = self.problem.render(self.field(), self.threads)
-            excess = goal.excess(self.problem.errors(rendered))
-            if excess <= 1 or (bounded and self.rounds == MAX_ROUNDS):
+    def _main(self, allowed: float) -> None:
+        """`allowed` is the sum of the tiles' errors at the goal."""
+        allocator, floor = self.allocator, self._threshold(self.allocator.survey)
+        outlook = Outlook(allocator, self._rungs(), self._errors(), None if self.priced else 1)
+        outlook.gain, bits_per_weight = MAIN_GAIN, BITS_PER_WEIGHT
+        expected, waiting = np.zeros(len(self.tiles)), np.ones(len(self.tiles), bool)
+
+        def threshold(among: np.ndarray, allowed: float, room: float) -> float:
+            needed = [outlook.for_error(allowed, among)] if self.problem.goal else []
+            needed += [] if self.problem.goal and self.problem.bound is None else [floor]
+            return max(min(needed), outlook.for_size(room / bits_per_weight + self._fixed(), among))
+
+        waves, left = self._waves(), 0.9 if self._fills else 0.8
+        for number, wave in enumerate(waves):
+            done, errors, bits = ~waiting, self._errors(), self._bits()
+            room = AIM * (self._spare_bits(self.tiles) + bits.sum())
+            # The rest make up for the waves before, but not so far that quality would differ.
+            even = threshold(done | waiting, allowed, room)
+            own = threshold(waiting, allowed - errors[done].sum(), room - bits[done].sum())
+            budget = allocator.budget - allocator.sizes[self._rungs()[done]].sum()
+            chosen = max(min(max(own, even / 2), even * 2), outlook.for_size(budget, waiting))
+            rungs, self._price = outlook.rungs(chosen), outlook.price(chosen)
+            expected[wave] = outlook.errors(chosen)[wave] / outlook.gain
+            others = allocator.sizes[np.where(wave, rungs, self._rungs())].sum()
+            rungs = rungs if others <= allocator.budget else np.minimum(rungs, self._rungs())
+            sizes = (allocator.sizes[rungs] + 250.0) * (rungs > 0)
+            part = (
+                sizes[wave].sum() / max(sizes[waiting].sum(), 1) if number + 1 < len(waves) else 1
+            )
+            self._train(
+                self._tasks(rungs, wave & (rungs > 0)), left * part, left * part, self._fills
+            )
+            left, waiting = left * (1 - part) / (1 - left * part), waiting & ~wave
+            if (seen := ~waiting & (self._rungs() > 0)).any():
+                outlook.gain = (self._errors()[seen].sum() + 1e-30) / (expected[seen].sum() + 1e-30)
+                weights = allocator.sizes[self._rungs()[seen]].sum()
+                bits_per_weight = max(self._bits()[seen].sum() / weights, 1)
+
+    def _waves(self) -> list[np.ndarray]:
+        rungs = self._rungs()
+        if np.count_nonzero(rungs) < LEAST_PER_WAVE * len(WAVES):
+            return [np.ones(len(rungs), bool)]
+        waves = np.empty(len(rungs), int)
+        waves[np.argsort(-rungs, kind="stable")] = np.resize(WAVES, len(rungs))
+        return [waves == number for number in range(max(WAVES) + 1)]
+
+    def _settle(self) -> None:
+        """Further rounds, while the file is too large, or has room and misses the goal."""
+        bounded, stalls = not (self.options.time or self.options.epochs), 0
+        price = self._price
+        for number in range(MAX_ROUNDS if bounded or self.options.size else 10**6):
+            spare, bits = self._spare_bits(self.tiles), self._bits().sum()
+            change = AIM * (spare + bits) - bits
+            if not self._goes_on():
                 return
-            current, errors, main = self._rungs(), self._errors(), self.rounds == 1
-            allowed = errors.sum() / excess * (MAIN_GAIN if main else 0.98)
-            rungs = self.allocator.allocate(current, errors, allowed, 1 if main else 1.15)
-            chosen = rungs > (0 if main else current)
-            if main and not chosen.any():
-                self.rounds += 1
+            if spare < 0:
+                self._shrink(-change)
                 continue
+            if spare < (1 - NEAR) * (spare + bits) or (excess := self._excess()) <= 1:
+                return
+            current, errors = self._rungs(), self._errors()
+            outlook, sizes = Outlook(self.allocator, current, errors, 1.15), self.allocator.sizes
+            budget = min(
+                self.allocator.budget, sizes[current].sum() + change / BITS_PER_WEIGHT / 1.3
+            )
+            needed = self._threshold(self.allocator.survey)
+            if self.problem.goal:
+                needed = outlook.for_error(errors.sum() / excess * (0.98 if number else 0.995))
+            elif needed >= outlook.for_size(budget):
+                return
+            threshold = max(needed, outlook.for_size(budget))
+            rungs = outlook.rungs(threshold)
+            chosen, self._price = rungs > current, min(outlook.price(threshold), TOP_UP * price)
             if not chosen.any():
-                # No room to grow: the worst tiles train longer.
+                # No room to grow: the worst tiles train longer, and their bits get cheaper.
                 chosen, stalls = (current > 0) & (errors >= errors.mean()), stalls + 1
-                if not chosen.any() or (bounded and stalls > MAX_ROUNDS_WITHOUT_GROWTH):
+                price /= 1 + min(3 * change / max(self._bits()[chosen].sum(), 1), 1)
+                self._price = TOP_UP * price
+                if not chosen.any() or (
+                    bounded and stalls > MAX_ROUNDS_WITHOUT_GROWTH + self.priced
+                ):
                     return
-            share, steps = 0.8 if main else 1, GOAL_STEPS * (1 if bounded else 2 ** min(stalls, 8))
-            self._train(self._tasks(rungs, chosen, steps, share), share, shown=0.8)
+            factor = 1 if bounded else 2 ** min(stalls, 8)
+            self._train(
+                self._tasks(rungs, chosen, factor),
+                0.6 if self.options.size else 1,
+                0.8,
+                self._fills,
+            )
 
-    def _tasks(
-        self, rungs: np.ndarray, chosen: np.ndarray, steps: float, share: float
-    ) -> list[Task]:
-        """Larger networks converge later and get more steps, within `share` of the epochs left."""
-        networks = {int(index): self.ladder[rungs[index]] for index in np.flatnonzero(chosen)}
-        tasks = [Task(i, n, steps * (n.size / 1000) ** 0.3) for i, n in networks.items()]
-        if self.options.epochs and tasks:
-            pace = share * self._steps_left() / sum(task.steps for task in tasks)
-            return self._paced(tasks, pace, self.problem.goal is None)
-        return tasks
+    def _shrink(self, bits: float) -> None:
+        """Retrain tiles at a higher price, those first whose bits save the least error."""
+        own = self._bits()
+        order = np.argsort(self._errors() / np.maximum(own, 1e-9), kind="stable")
+        order = order[own[order] > 0]
+        chosen = np.zeros(len(own), bool)
+        chosen[order[: np.searchsorted(SHRINKAGE * own[order].cumsum(), bits) + 1]] = True
+        wanted = min(bits / max(own[chosen].sum(), 1), 0.5)
+        before, self._price = self._price, self._price * 2 ** (wanted / SHRINKAGE)
+        self._train(self._tasks(self._rungs(), chosen), 0.6, 0.8, self._fills)
+        if self._bits().sum() < own.sum() - bits / 2:
+            self._price = before
 
-    @staticmethod
-    def _paced(tasks: list[Task], pace: float, stretch: bool) -> list[Task]:
-        return [t._replace(steps=t.steps * (pace if stretch else min(pace, 1))) for t in tasks]
-
-    def _train(self, tasks: list[Task], share: float, shown: float) -> None:
-        """One round, within `share` of the time left. It fills `shown` of the bar's remainder."""
-        self.rounds += 1
-
-        def attempt(task: Task) -> Attempt:
-            rng = np.random.default_rng([self.options.seed, self.rounds, task.tile])
-            tile = self.tiles[task.tile]
-            return self.source.attempt(task.tile, tile, task.network, int(task.steps), rng)
-
-        tasks = [task for task in tasks if task.steps >= 1]
-        seconds, error = self._seconds_left(), self._errors().sum()
-        bar = shown * (1 - self._shown) / max(sum(task.cost for task in tasks), 1)
-        stretch = self._fills_time and share == 1
-        with closing(
-            self.crew.run(tasks, attempt, seconds and share * seconds, stretch)
-        ) as outcomes:
-            for task, tile, steps in outcomes:
-                error += tile.error - self.tiles[task.tile].error
-                self.tiles[task.tile] = tile
-                self.steps += steps
-                self._shown += bar * task.cost
-                psnr = self.problem.estimate_psnr(max(error, 0) / self.problem.targets.size)
-                elapsed = time.perf_counter() - self.start
-                self._progress(Status(self._shown, elapsed, self.epochs, psnr))
+    def _tasks(self, rungs: np.ndarray, chosen: np.ndarray, factor: float = 1) -> list[Task]:
+        """Larger networks converge later, and get more steps."""
+        steps = GOAL_STEPS if self.steered else BUDGET_STEPS
+        if self.priced:
+            steps = SIZE_STEPS if self._fills else PRICED_STEPS
+        networks = ((i, self.ladder[rungs[i]]) for i in np.flatnonzero(chosen).tolist())
+        return [
+            self._task(index, n, factor * steps * (n.size / 1000) ** 0.3, max(self._price, 1e-30))
+            for index, n in networks
+        ]
 
     @property
-    def _fills_time(self) -> bool:
-        return self.problem.goal is None and not self.options.epochs
+    def _fills(self) -> bool:
+        """Whether training takes all the time or epochs given, since no goal ends it."""
+        return self.problem.goal is None and self.problem.bound is None
+
+    def _goes_on(self) -> bool:
+        return not self.crew.halted and self._steps_left() >= len(self.tiles)
+
+    def _excess(self) -> float:
+        """By what factor the rendered field's error is too large."""
+        if not self.problem.goal:
+            return math.inf
+        rendered = self.problem.render(self._assemble(self.tiles), self.threads)
+        return self.problem.goal.excess(self.problem.errors(rendered))
+
+    def _fixed(self) -> int:
+        """The parameters of the constant tiles, whose bits are counted with the header's."""
+        return self.ladder[0].size * int(np.count_nonzero(self._rungs() == 0))
 
     def _errors(self) -> np.ndarray:
         return np.array([tile.error for tile in self.tiles])
 
     def _rungs(self) -> np.ndarray:
         return self.allocator.nearest([tile.network.size for tile in self.tiles])
-
-    def _seconds_left(self) -> float | None:
-        limit = self.options.time
-        return limit and max(limit - (time.perf_counter() - self.start), 0)
-
-    def _steps_left(self) -> float:
-        return (self.options.epochs or math.inf) * self._steps_per_epoch - self.steps

@@ -1,17 +1,28 @@
 """One tile's training: from the network it has to a larger or better one."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from undula.fitting.ladder import grow, harmonic_gains
-from undula.kernels.network import Job, Lesson, Network
+from undula.fitting.lessons import BATCH
+from undula.kernels.network import Job, Lesson, Network, Rounding, snap
+from undula.storage.packing import estimate_bits
 
 RATE = 0.05
 """For a run of 1,000 steps. Longer runs do better with less."""
 FOURIER_RATE, OUTPUT_RATE = 2.5, 0.35
 WARM_UP = 20
+
+# Under a price.
+PRICED_RATE, PRICED_OUTPUT_RATE = 1.4, 0.6
+"""A factor on the rate, since the penalty keeps weights small, and the output layer's own."""
+FREEZE_FROM, FREEZE_EVERY, FREEZE_RATE = 0.65, 8, 0.15
+PENALTY = 2.0
+"""A factor on the price in the loss: freezing will undo about half of the noise's harm."""
+WIDEST = 0.5
 
 
 class Tile(NamedTuple):
@@ -20,7 +31,26 @@ class Tile(NamedTuple):
     error: float
     """The sum of its squared errors, each weighted by the tile's share in that sample."""
     caution: float = 1.0
-    """A factor on its learning rate, halved whenever training leaves it worse."""
+    """A factor on its learning rate, halved whenever training goes wrong."""
+    bits: float = 0.0
+    """About what its weights take in the file, if it was trained under a price."""
+
+
+class Task(NamedTuple):
+    """All that decides a tile's next state, given its source."""
+
+    number: int
+    tile: Tile
+    network: Network
+    steps: float
+    seed: tuple[int, ...]
+    price: float = 0.0
+    """The error that a bit must save. With one, the weights end up rounded."""
+
+    @property
+    def cost(self) -> float:
+        """In proportion to its time in the kernel."""
+        return self.steps * (self.network.size + 250)
 
 
 class Attempt(NamedTuple):
@@ -29,28 +59,54 @@ class Attempt(NamedTuple):
     """Call once the job has run, in full or in part. The result is never worse than before."""
 
 
-def schedule(steps: int) -> np.ndarray:
-    """A short warm-up, a plateau, and a linear decay to zero over the last three quarters."""
+def schedule(steps: int, priced: bool) -> np.ndarray:
+    """A short warm-up, a plateau for a quarter of the steps, and a decay to zero."""
     step = np.arange(steps)
-    shape = np.minimum((step + 1) / WARM_UP, (1 - step / steps) / 0.75).clip(max=1)
-    return RATE * (max(steps, 100) / 1000) ** -0.27 * shape
+    knee = FREEZE_RATE if priced else (1 - FREEZE_FROM) / 0.75
+    decay = np.interp(step / steps, [0.25, FREEZE_FROM, 1], [1, knee, 0])
+    return RATE * (max(steps, 100) / 1000) ** -0.27 * np.minimum((step + 1) / WARM_UP, decay)
+
+
+def _rounding(task: Task, price: float, units: np.ndarray, spread: float) -> Rounding:
+    """From the price of a nat in the kernel's loss."""
+    steps, sizes = int(task.steps), np.ones(len(task.network.shapes))
+    sizes[-1] = spread
+    spacings = min(0.5 * price**0.5, WIDEST) * sizes
+    spacings[-1] *= 0.4
+    units = units.copy()
+    units[-task.network.components :] = 0  # The bias has yet to get the tile's mean.
+    step = np.arange(steps)
+    frozen = (step / steps - FREEZE_FROM) / (1 - FREEZE_FROM)
+    radii = 0.5 * frozen**2 * (frozen > 0) * (step % FREEZE_EVERY == 0)
+    return Rounding(
+        price, spacings, WIDEST * sizes, units, min(30 / steps, 0.03) * (frozen < 0), radii
+    )
+
+
+def _rounded(network: Network, weights: np.ndarray, spacings: np.ndarray) -> float:
+    """Round the weights in place. Returns about how many bits they take."""
+    groups = np.array(network.groups)
+    each = snap(np.append(spacings, spacings[-1] / 2)).repeat(groups)
+    multiples = np.rint(weights / each)
+    weights[:] = multiples * each
+    return estimate_bits(multiples, groups)
 
 
 def prepare(
-    tile: Tile,
-    network: Network,
+    task: Task,
     lesson: Lesson,
-    steps: int,
-    rng: np.random.Generator,
     measure: Callable[[Network, np.ndarray], float],
     samples: float,
+    worth: float = 1,
 ) -> Attempt:
-    """A job that grows the tile to `network` and trains it. It rescales the lesson's targets.
+    """A job that gives the tile the task's network and trains it. It rescales the lesson's targets.
 
-    `measure` gives the error of a network with its weights, as a sum over so many `samples`.
+    `measure` gives the error of a network with its weights, as a sum over so many `samples`. In
+    judging the result, a bit counts as `worth` times the price.
     The optimiser sees targets of about unit size and a gained basis. Both are folded into the
     weights afterwards, so the stored network is the plain one.
     """
+    tile, network, priced = task.tile, task.network, task.price > 0
     table = lesson.targets.reshape(-1, network.components + 1)
     means = np.full(len(table), 1 / len(table), np.float32) @ table
     means[-1] = 0
@@ -64,23 +120,35 @@ def prepare(
     for axis, count in enumerate(network.harmonics):
         matrices[axis][: 2 * count] = gains[axis, :count].repeat(2)[:, None]
     matrices[-1][:] = spread
-    weights = grow(tile.network, tile.weights, network, rng)
-    weights[-network.components :] -= mean
+    weights = grow(tile.network, tile.weights, network, np.random.default_rng(task.seed))
+    weights[-network.components :] -= mean if network.size >= tile.network.size else 0
     weights /= scales
 
     # Large steps would throw away a fit that is already close.
     closeness = tile.error / (samples * network.components * variance)
-    rates = schedule(steps) * tile.caution * min(1, (closeness / 0.02) ** 0.3)
-    layer_rates = np.ones(len(matrices))
+    closeness = closeness if network.size >= tile.network.size else 1
+    rates = schedule(int(task.steps), priced) * tile.caution * min(1, (closeness / 0.02) ** 0.3)
+    layer_rates, rounding = np.ones(len(matrices)), None
     layer_rates[: len(network.harmonics)], layer_rates[-1] = FOURIER_RATE, OUTPUT_RATE
+    if priced:
+        rates *= PRICED_RATE * min((network.size / 1500) ** -0.3, 1)
+        layer_rates[-1] = PRICED_OUTPUT_RATE
+        price = PENALTY * task.price / math.log(2) * BATCH / (2 * spread**2 * samples)
+        rounding = _rounding(task, min(max(price, 1e-14), 1e3), scales, spread)
 
     def finish() -> Tile:
         with np.errstate(all="ignore"):
             trained = weights * scales
             trained[-network.components :] += mean
+            bits = _rounded(network, trained, rounding.spacings) if rounding else 0.0
             error = measure(network, trained)
-        if error < tile.error and np.isfinite(trained).all():
-            return Tile(network, trained, error, tile.caution)
-        return tile._replace(caution=tile.caution / 2)
+        if (
+            error + worth * task.price * (bits - tile.bits) < tile.error
+            and np.isfinite(trained).all()
+        ):
+            return Tile(network, trained, error, tile.caution, bits)
+        return (
+            tile if error < 2 * tile.error and priced else tile._replace(caution=tile.caution / 2)
+        )
 
-    return Attempt(Job(network, weights, lesson, gains, rates, layer_rates), finish)
+    return Attempt(Job(network, weights, lesson, gains, rates, layer_rates, rounding), finish)

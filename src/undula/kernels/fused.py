@@ -7,43 +7,41 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import float32, float64, from_dtype, int32, njit, uint8
+from numba import float32, float64, from_dtype, int32, int64, njit, uint8
 from numba.core import event
 
-from undula.kernels import passes, soap
-from undula.kernels.matrices import row
+from undula.kernels import passes, rounding, soap
+from undula.kernels.matrices import ADD, SET, row
 from undula.kernels.network import (
+    LAYER_STRIDE,
     MEAN_DECAY,
+    NOISE,
+    NOISE_STARTS,
     OBSERVE_EVERY,
     REFRESH_EVERY,
     SQUARE_DECAY,
+    STEP_STRIDE,
     Job,
     Network,
     Points,
+    Rounding,
 )
 from undula.kernels.simd import LANES, routine
 from undula.kernels.workspace import LAYER, Workspace
 
 _log = logging.getLogger("undula")
 _LAYERS, _WEIGHTS, _TABLE = from_dtype(LAYER)[::1], float32[::1], float32[:, ::1]
+_LIST, _NONE = float64[::1], np.empty(0)
+_UNROUNDED = Rounding(0.0, _NONE, _NONE, _NONE.astype(np.float32), _NONE, _NONE)
 
 
-def train(job: Job, stop: np.ndarray) -> int:
+def train(job: Job, stop: np.ndarray, space: Workspace | None = None) -> int:
     """Take the job's steps, or fewer if another thread sets `stop[0]`. Returns how many."""
-    points, targets, row_batches, lane_batches = job.lesson
-    space = Workspace(job.network, len(points.rows), row_batches.shape[1], lane_batches.shape[1])
-    return trainer()(
-        space.layers,
-        job.weights,
-        *points,
-        targets,
-        row_batches,
-        lane_batches,
-        job.gains,
-        job.rates,
-        job.layer_rates,
-        stop,
-    )
+    points, targets, rows, lanes = job.lesson
+    space = space or Workspace(job.network, len(points.rows), rows.shape[1], lanes.shape[1])
+    lesson, schedule = (*points, targets, rows, lanes), (job.gains, job.rates, job.layer_rates)
+    rounded = *(job.rounding or _UNROUNDED), NOISE, NOISE_STARTS
+    return trainer()(space.layers, job.weights, *lesson, *schedule, *rounded, stop)
 
 
 def evaluate(network: Network, weights: np.ndarray, points: Points) -> np.ndarray:
@@ -54,7 +52,7 @@ def evaluate(network: Network, weights: np.ndarray, points: Points) -> np.ndarra
         out[:] = weights
         return out
     batch = (min(rows, LANES), LANES) if rows > 1 else (1, 4 * LANES)
-    space = Workspace(network, len(points.rows), *batch)
+    space = Workspace(network, len(points.rows), *batch, training=False)
     gains = np.ones((len(network.harmonics), max(network.harmonics)), np.float32)
     evaluator()(space.layers, weights, *points, gains, out)
     return out
@@ -133,18 +131,34 @@ def trainer() -> Any:
         gains: np.ndarray,
         rates: np.ndarray,
         layer_rates: np.ndarray,
+        price: float,
+        spacings: np.ndarray,
+        widest: np.ndarray,
+        units: np.ndarray,
+        spacing_rates: np.ndarray,
+        radii: np.ndarray,
+        noise: np.ndarray,
+        starts: np.ndarray,
         stop: np.ndarray,
     ) -> int:
         _ = digest
         split, axes = len(rows), len(rows) + len(lanes)
         _enter(layers, axes, weights)
-        longest = 0
+        longest, at = 0, np.int64(0)
         for index in range(len(layers) - 1):
+            if price:
+                at = rounding.start(layers[index], weights, units, at)
             soap.start(layers[index])
             longest = max(longest, layers[index].weight.rows, layers[index].weight.columns)
         orders = np.empty((2, longest), np.int64)
         step, mean_bias, square_bias = 0, 1.0, 1.0
         while step < len(rates) and not stop[0]:
+            for index in range(len(spacings)):
+                spread = spacings[index] if spacing_rates[step] else 0.0
+                if not spread:
+                    spacings[index] = rounding.freeze(layers[index], spacings[index], radii[step])
+                key = step * STEP_STRIDE + index * LAYER_STRIDE
+                rounding.perturb(layers[index], spread, noise, starts, key)
             batch = step % len(row_batches)
             passes.fill_bases(layers, np.int64(0), rows, row_batches[batch], gains)
             passes.fill_bases(layers, split, lanes, lane_batches[batch], gains)
@@ -155,18 +169,32 @@ def trainer() -> Any:
             rate = rates[step] * np.sqrt(1 - square_bias) / (1 - mean_bias)
             early = step & (step - 1) == 0
             for index in range(len(layers) - 1):
+                layer = layers[index]
+                if price:
+                    pull = rounding.charge(layer, spacings[index], price)
+                    spacing = spacings[index] * np.exp(-spacing_rates[step] * pull)
+                    spacings[index] = (
+                        min(spacing, widest[index]) if spacing_rates[step] else spacing
+                    )
                 if early or step % REFRESH_EVERY == 0:
-                    soap.refresh(layers[index], orders)
+                    soap.refresh(layer, orders)
                 if early or step % OBSERVE_EVERY == 0:
-                    soap.observe(layers[index])
-                soap.step(layers[index], rate * layer_rates[index])
+                    soap.observe(layer)
+                if price:
+                    soap.step(layer, rate * layer_rates[index], layer.slope, SET)
+                    rounding.move(layer)
+                else:
+                    soap.step(layer, rate * layer_rates[index], layer.weight, ADD)
             step += 1
+        for index in range(len(spacings)):
+            rounding.perturb(layers[index], np.float64(0), noise, starts, np.int64(0))
         _exchange(layers, weights, np.bool_(False))
         return step
 
     lesson = _TABLE, _TABLE, float32[:, :, ::1], int32[:, ::1], int32[:, ::1]
-    schedule = _TABLE, float64[::1], float64[::1], uint8[::1]
-    return _compile("training", run, _LAYERS, _WEIGHTS, *lesson, *schedule)
+    schedule = _TABLE, _LIST, _LIST
+    rounded = float64, _LIST, _LIST, _WEIGHTS, _LIST, _LIST, _WEIGHTS, int64[::1]
+    return _compile("training", run, _LAYERS, _WEIGHTS, *lesson, *schedule, *rounded, uint8[::1])
 
 
 @cache

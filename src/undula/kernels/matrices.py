@@ -67,6 +67,12 @@ def row(matrix: Matrix, index: int) -> Any:
     return _pointer(matrix.address + 4 * index * matrix.stride)
 
 
+@routine
+def tail(array: np.ndarray, start: int) -> Any:
+    """A pointer into a float32 array."""
+    return _pointer(array.ctypes.data + 4 * start)
+
+
 class _Emitter:
     """Shorthand for the LLVM code of blocked products, whose sums stay in registers."""
 

@@ -14,7 +14,7 @@ Scattered points are one row with no axes, and a lane each.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,16 @@ OBSERVE_EVERY, REFRESH_EVERY = 3, 24  # Steps; both also happen at each power of
 MEMORY = 0.6  # What a refresh leaves of the covariances.
 SHIFT = 3e-5  # Of the trace. It keeps a nearly singular covariance's basis whole in float32.
 TINY = 1e-20
+
+# Rounding.
+SOFTNESS = 0.5  # In spacings. A weight's magnitude is its hypotenuse with this, so it has a slope.
+MOST_PULL = 10.0  # A bound on one step's very noisy evidence about a spacing.
+NOISE_ROWS = 4096
+_random = np.random.default_rng(0)
+NOISE = _random.uniform(-0.5, 0.5, NOISE_ROWS + 2048).astype(np.float32)
+NOISE_STARTS = _random.permutation(NOISE_ROWS)
+STEP_STRIDE, LAYER_STRIDE = 389, 97
+"""A row of weights reads NOISE from the start that its step, layer and number pick."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,12 @@ class Network:
     @cached_property
     def size(self) -> int:
         return sum(rows * columns for rows, columns in self.shapes)
+
+    @cached_property
+    def groups(self) -> list[int]:
+        """The lengths of the runs of weights that are rounded alike: each matrix, then the bias."""
+        *others, last = (rows * columns for rows, columns in self.shapes)
+        return [*others, last - self.components, self.components]
 
     def matrices(self, weights: Array) -> list[Array]:
         """Views of the flat weights, an array or a tensor, as this network's matrices."""
@@ -85,6 +101,33 @@ class Lesson(NamedTuple):
     """int32 (batches, lanes in a batch), a multiple of 16 wide."""
 
 
+class Rounding(NamedTuple):
+    """Training towards weights that are whole multiples of one *spacing* for each matrix.
+
+    At first uniform noise stands in for rounding, and the loss gains a Laplace code's length: the
+    price, times a matrix's size, times the logarithm of its mean magnitude in spacings. The
+    spacings learn too. Then they are fixed, and weights freeze on the nearest multiple, the closest
+    first, while the others make up for them.
+    """
+
+    price: float
+    spacings: np.ndarray
+    """float64, for each matrix. They change in place."""
+    widest: np.ndarray
+    units: np.ndarray
+    """float32: what is rounded is a weight times its unit. With a zero, it is left alone."""
+    spacing_rates: np.ndarray
+    """At each step. Zero once the spacings are fixed."""
+    radii: np.ndarray
+    """At each step, in spacings: a weight this near a multiple freezes."""
+
+
+def snap(spacing: Any) -> Any:
+    """The nearest of ... 1, 1.5, 2, 3, 4 ..., whose multiples are exact in floating point."""
+    octaves = np.rint(2 * np.log2(spacing)) / 2
+    return 2.0 ** np.floor(octaves) * (1 + octaves - np.floor(octaves))
+
+
 class Job(NamedTuple):
     """One run of training. The optimiser starts afresh, and `weights` change in place."""
 
@@ -97,3 +140,4 @@ class Job(NamedTuple):
     """The learning rate at each step."""
     layer_rates: np.ndarray
     """A factor on it for each matrix."""
+    rounding: Rounding | None = None

@@ -41,8 +41,8 @@ def _rotate_back(layer: Any, out: Matrix, matrix: Matrix, mode: int) -> None:
 
 
 @routine
-def step(layer: Any, rate: float) -> None:
-    """Move the weights. `rate` includes Adam's correction for the moments' start at zero."""
+def step(layer: Any, rate: float, out: Matrix, mode: int) -> None:
+    """Set or add the weights' move. `rate` includes Adam's correction for its start at zero."""
     _rotate(layer, layer.rotated, layer.gradient)
     rotated, means, squares = row(layer.rotated, 0), row(layer.mean, 0), row(layer.square, 0)
     for i in range(0, layer.mean.rows * layer.mean.stride, LANES):
@@ -52,7 +52,7 @@ def step(layer: Any, rate: float) -> None:
         store(means, i, mean)
         store(squares, i, square)
         store(rotated, i, (mean + (gradient - mean) * FRESH_SHARE) * -rate / sqrt(square))
-    _rotate_back(layer, layer.weight, layer.rotated, ADD)
+    _rotate_back(layer, out, layer.rotated, mode)
 
 
 @routine

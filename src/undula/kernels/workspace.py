@@ -19,6 +19,11 @@ _ROLES = (
     "square",
     "scratch",
     "rotated",
+    "clean",  # With rounding, the weights without their noise.
+    "unit",
+    "grain",  # The inverse of the unit, or zero.
+    "free",  # 1, or 0 once frozen.
+    "slope",  # Of the magnitudes. Later in a step, the optimiser's move.
     "left_covariance",
     "left_basis",
     "left_scratch",
@@ -26,6 +31,7 @@ _ROLES = (
     "right_basis",
     "right_scratch",  # Between refreshes, the transpose of the right basis.
 )
+_LIKE_WEIGHT = _ROLES[_ROLES.index("gradient") : _ROLES.index("left_covariance")]
 LAYER = np.dtype([(role, MATRIX) for role in _ROLES])
 
 
@@ -36,8 +42,10 @@ class Workspace:
     used, for the Fourier layer's cosines.
     """
 
-    def __init__(self, network: Network, split: int, rows: int, lanes: int) -> None:
-        table, floats = _lay_out(network, split, rows, lanes)
+    def __init__(
+        self, network: Network, split: int, rows: int, lanes: int, training: bool = True
+    ) -> None:
+        table, floats = _lay_out(network, split, rows, lanes, training)
         self._memory = np.zeros(floats + LANES, np.float32)
         table = table.copy()
         table[..., 0] += -(-self._memory.ctypes.data // 64) * 64
@@ -45,7 +53,9 @@ class Workspace:
 
 
 @lru_cache(4096)
-def _lay_out(network: Network, split: int, rows: int, lanes: int) -> tuple[np.ndarray, int]:
+def _lay_out(
+    network: Network, split: int, rows: int, lanes: int, training: bool
+) -> tuple[np.ndarray, int]:
     floats = 0
 
     def matrix(height: int, columns: int) -> tuple[int, int, int, int]:
@@ -68,9 +78,10 @@ def _lay_out(network: Network, split: int, rows: int, lanes: int) -> tuple[np.nd
             layer["input"] = matrix(inputs, rows if index < split else lanes)
         else:
             layer = {"input": matrix(inputs, rows * lanes), "output": matrix(outputs, rows * lanes)}
-        for role in ("weight", "gradient", "mean", "square", "scratch", "rotated"):
+        layer["weight"] = matrix(inputs, outputs)
+        for role in _LIKE_WEIGHT if training else ():
             layer[role] = matrix(inputs, outputs)
-        for side, size in (("left", inputs), ("right", outputs)):
+        for side, size in (("left", inputs), ("right", outputs)) if training else ():
             for role in ("covariance", "basis", "scratch"):
                 layer[f"{side}_{role}"] = matrix(size, size)
         layers.append(layer)

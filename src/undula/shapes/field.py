@@ -26,6 +26,7 @@ from undula.shapes.sampler import Sampler
 from undula.shapes.shading import shade
 from undula.shapes.voxels import Voxels
 from undula.signals import Description, Grid
+from undula.signals.windows import Block, Windowed
 from undula.storage.container import Container
 
 SOFTNESS = 0.5
@@ -105,9 +106,13 @@ class ShapeField(Field):
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
             return Voxels.from_blocks(grid.shape, blocks(pool))
 
-    def sample(self, grid: Grid, threads: int | None = None) -> np.ndarray:
-        signals.check_output_size(grid.shape, 1)
-        return self.voxels(grid, threads).dense()[..., None]
+    def windows(self, grid: Grid, threads: int | None = None) -> Windowed:
+        voxels = self.voxels(grid, threads)
+
+        def read(block: Block) -> np.ndarray:
+            return voxels.window([c.start for c in block], [c.stop for c in block])[..., None]
+
+        return self._windowed(grid, read)
 
     def mesh(self, resolution: int | None = None, region: Region | None = None) -> Mesh:
         """The surface as a closed mesh that faces outward, in the source's place and units.
@@ -155,14 +160,21 @@ class ShapeField(Field):
         header, arrays = self.inner.contents()
         return header | {"inner": self.inner.kind}, arrays
 
-    @classmethod
-    def from_contents(cls, frame: Frame, tiling: Tiling, container: Container) -> Self:
-        from undula.fields.loading import FIELDS
+    @property
+    def model_size(self) -> int:
+        return self.inner.model_size
 
-        kind, placement = container.header["inner"], frame.placement
-        if kind == cls.kind or kind not in FIELDS:
-            raise ValueError(f"its networks are of the unknown kind {kind!r}")
+    def rounded(self, fineness: float) -> "ShapeField":
+        return ShapeField(self.frame, self.inner.rounded(fineness))
+
+    @classmethod
+    def from_contents(
+        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
+    ) -> Self:
+        from undula.fields.loading import open_networks
+
+        placement = frame.placement
         if placement is None or placement.shape != (2, 3) or (placement[1] <= 0).any():
             raise ValueError("its shape has no place in three dimensions")
-        unplaced = replace(frame, placement=None)
-        return cls(frame, FIELDS[kind].from_contents(unplaced, tiling, container))
+        # Finding the surface looks at the whole shape, whatever the view.
+        return cls(frame, open_networks(replace(frame, placement=None), tiling, container, None))

@@ -5,9 +5,8 @@ size is in proportion to the root of error times size, which every round aims fo
 """
 
 import math
-import threading
 import time
-from contextlib import closing
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,12 +14,14 @@ from undula.errors import UndulaError
 from undula.fields.field import Frame
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
-from undula.fitting.crew import Crew, Task
-from undula.fitting.driver import Progress, Status, choose_device, choose_threads
+from undula.fitting.crew import Outcome
 from undula.fitting.ladder import build_ladder
 from undula.fitting.lessons import BATCH
 from undula.fitting.options import FitOptions
-from undula.fitting.tiles import Attempt
+from undula.fitting.rounds import Rounds
+from undula.fitting.sizing import LEAST_SHARE, check_size, file_size
+from undula.fitting.tiles import Task, Tile
+from undula.kernels.network import Network
 from undula.shapes.field import ShapeField
 from undula.shapes.lessons import ShapeSource, find_patches
 from undula.shapes.shell import Shell
@@ -43,6 +44,10 @@ PLANS = (
 ROUND_STEPS, ROUND_SKETCHES = 400, 2.5
 """What a round should have at the least, or preparing it and warming up would take most of it: a
 tile's steps, and its time in multiples of the sketch's."""
+PRICE = 0.05
+"""Of a bit, as a share of a tile's loss for each of its weights."""
+BITS_PER_WEIGHT, LEAST_BYTES = 7.0, 300
+"""To plan a size with, and what the weights of a shape's smallest field may take."""
 MAX_ROUNDS, MAX_CLEANINGS = 12, 3
 
 
@@ -57,17 +62,23 @@ def choose_tiling(shape: tuple[int, ...], shell: Shell, budget: float) -> Tiling
         side *= 1.1
 
 
-class ShapeFit:
+class ShapeFit(Rounds):
+    source: ShapeSource
+
     def __init__(
         self, voxels: Voxels, shell: Shell, frame: Frame, options: FitOptions, goal: float | None
     ) -> None:
-        self.frame, self.options, self.goal = frame, options, goal
-        self.threads, self.volume = choose_threads(options), voxels.count()
-        self.crew = Crew(choose_device(options.device), self.threads)
-        self.start = time.perf_counter()
-        self.steps, self.rounds = 0, 0
-        budget = options.params or 20_000 + len(shell.cells) * (2 if goal else 0.5)
-        tiling = choose_tiling(voxels.shape, shell, budget - frame.size)
+        super().__init__(options, math.prod(voxels.shape) / BATCH)
+        self.frame, self.goal, self.volume = frame, goal, voxels.count()
+        self.priced = options.rounds_weights and bool(options.size or (goal and not options.params))
+        usual = math.inf if options.size else 20_000 + len(shell.cells) * (2 if goal else 0.5)
+        budget, affordable = options.params or usual, math.inf
+        if options.size:
+            network, whole = Network((0, 0, 0), (), 1), Tiling.whole(voxels.shape)
+            bare = ShapeField(frame, TiledField(frame, whole, [network], np.ones(1, np.float32)))
+            check_size((header := file_size(bare, options)) + LEAST_BYTES, options)
+            affordable = 8 * (options.size - header) / BITS_PER_WEIGHT
+        tiling = choose_tiling(voxels.shape, shell, min(budget - frame.size, affordable))
         self.source = ShapeSource(voxels, shell, tiling)
         self.active = np.array(list(self.source.records))
         """The tiles with surface. Each of the others is a constant."""
@@ -80,30 +91,20 @@ class ShapeFit:
             raise UndulaError(f"params is {budget}; this shape needs at least {needed}.")
         self.budget = budget - fixed
         self.tiles = [self.source.constant(index, self.ladder[0]) for index in range(len(tiling))]
+        self._wrong = {index: record.wrong for index, record in self.source.records.items()}
+        self._all_wrong = sum(self._wrong.values())
 
-    @property
-    def epochs(self) -> float:
-        return self.steps * BATCH / math.prod(self.source.tiling.shape)
-
-    def field(self) -> ShapeField:
-        networks, weights, *_ = zip(*self.tiles, strict=True)
+    def _assemble(self, tiles: Sequence[Tile]) -> ShapeField:
+        networks, weights, *_ = zip(*tiles, strict=True)
         inner = TiledField(self.frame, self.source.tiling, networks, np.concatenate(weights))
         return ShapeField(self.frame, inner)
 
-    def run(self, progress: Progress) -> None:
-        self._progress, self._shown = progress, 0.0
-        self._wrong = {index: record.wrong for index, record in self.source.records.items()}
-        self._all_wrong = sum(self._wrong.values())
-        deadline = threading.Timer(self._seconds_left() or 0, self.crew.halt)
-        if self.options.time:
-            deadline.start()
-        try:
-            if self.goal:
-                self._reach(self.goal)
-            else:
-                self._spend()
-        finally:
-            deadline.cancel()
+    def _plan(self) -> None:
+        if self.goal:
+            self._reach(self.goal)
+        else:
+            self._spend()
+            self._fill()
 
     def _spend(self) -> None:
         """The best that the budget allows."""
@@ -114,14 +115,39 @@ class ShapeFit:
         by_steps = self._steps_left() / (ROUND_STEPS * len(self.active))
         left = 1.0
         for part, share in PLANS[int(np.clip(min(by_time, by_steps), 1, len(PLANS))) - 1]:
-            tasks = self._tasks(self._grown(part * self.budget), BUDGET_STEPS * share * left)
+            tasks = self._tasks(self._grown(part * self._affordable()), BUDGET_STEPS * share * left)
+            share = min(share, 0.8) if self.options.size else share
             self._train(tasks, share, shown=share, stretch=True)
             left *= 1 - share
 
+    def _fill(self) -> None:
+        """While a size has room, grow the tiles that need it most, or make their bits cheaper."""
+        size, discount = self.options.size or 0, 1.0
+        for _ in range(MAX_ROUNDS if size else 0):
+            used = file_size(self.field(), self.options) / size
+            if used > LEAST_SHARE + 0.01 or self.crew.halted or not math.fsum(self._wrong.values()):
+                return
+            current, rungs = self._rungs(), self._grown(self._affordable())
+            chosen = rungs > current
+            if not chosen.any():
+                discount *= (0.98 / (1 - self._spare_bits(self.tiles) / 8 / size)) ** -5
+                chosen = ~chosen
+            tasks = [t._replace(price=t.price * discount) for t in self._tasks(rungs, GOAL_STEPS)]
+            self._train([t for t, c in zip(tasks, chosen, strict=True) if c], 0.6, shown=0.5)
+
+    def _affordable(self) -> float:
+        """The most parameters for the tiles with surface."""
+        if not self.options.size:
+            return self.budget
+        bits, weights = self._bits().sum(), self.sizes[self._rungs()].sum()
+        room = 0.98 * (self._spare_bits(self.tiles) + bits)
+        return min(self.budget, room / (bits / weights if bits else BITS_PER_WEIGHT))
+
     def _sketch(self) -> None:
         """A small network for every tile with surface, which shows how hard each one is."""
-        rungs = self._grown(min(SKETCH_SIZE * len(self.active), 0.4 * self.budget))
-        self._train(self._tasks(rungs, GOAL_STEPS / 2), 0.3, shown=0.1)
+        rungs = self._grown(min(SKETCH_SIZE * len(self.active), 0.4 * self._affordable()))
+        # A tile that it fails is a hole in the shape.
+        self._train(self._tasks(rungs, GOAL_STEPS / 2), 0.3, shown=0.1, vital=True)
 
     def _reach(self, goal: float) -> None:
         self._sketch()
@@ -130,19 +156,21 @@ class ShapeFit:
             if bounded and self.rounds == MAX_ROUNDS:
                 return
             current, errors = self._rungs(), self._errors()
-            allowed, iou = 1 - goal + 1e-9, self._estimate()
+            allowed, iou = 1 - goal + 1e-9, self._iou(math.fsum(self._wrong.values()))
             sketched = self.rounds == 1  # Even if it meets the goal, a sketch's faces are rough.
             if 1 - iou < 2 * allowed and not sketched:  # Blending does better than tiles alone.
-                iou = self.source.voxels.iou(self.field().voxels(threads=self.threads))
+                iou = self.source.voxels.iou(
+                    self._assemble(self.tiles).voxels(threads=self.threads)
+                )
             if iou >= goal and not sketched:
                 # A speck costs the goal next to nothing, but it would be seen.
                 chosen = np.array([record.strays > 0 for record in self.source.records.values()])
                 if not chosen.any() or (cleanings := cleanings + 1) > MAX_CLEANINGS:
                     return
-                rungs = self._grown(min(1.1 * self.sizes[current].sum(), self.budget))
+                rungs = self._grown(min(1.1 * self.sizes[current].sum(), self._affordable()))
             else:
                 growth = np.clip(((1 - iou) / allowed) ** 0.4, 1.2, 2.5)
-                rungs = self._grown(min(growth * self.sizes[current].sum(), self.budget))
+                rungs = self._grown(min(growth * self.sizes[current].sum(), self._affordable()))
                 chosen = (rungs > current) | (errors >= errors.mean() / 2) | sketched
                 stalls += (rungs == current).all()
             tasks = self._tasks(rungs, GOAL_STEPS * (1 if bounded else 2 ** min(stalls, 8)))
@@ -170,52 +198,22 @@ class ShapeFit:
     def _tasks(self, rungs: np.ndarray, steps: float) -> list[Task]:
         """Larger networks have more surface to see, and get more steps."""
         networks = zip(self.active.tolist(), (self.ladder[rung] for rung in rungs), strict=True)
-        return [Task(index, n, steps * math.sqrt(n.size / 1000)) for index, n in networks]
+        return [
+            self._task(index, n, steps * math.sqrt(n.size / 1000), PRICE) for index, n in networks
+        ]
 
-    def _train(self, tasks: list[Task], share: float, shown: float, stretch: bool = False) -> None:
-        """One round, within `share` of the time and the epochs left; with `stretch`, filling it.
+    def _estimate(self, outcome: Outcome) -> dict[str, float | None]:
+        wrong = self.source.records[outcome.number].wrong
+        self._all_wrong += wrong - self._wrong[outcome.number]
+        self._wrong[outcome.number] = wrong
+        return {"iou": self._iou(self._all_wrong)}
 
-        It fills `shown` of the progress bar's remainder.
-        """
-        self.rounds += 1
-
-        def attempt(task: Task) -> Attempt:
-            rng = np.random.default_rng([self.options.seed, self.rounds, task.tile])
-            tile = self.tiles[task.tile]
-            return self.source.attempt(task.tile, tile, task.network, int(task.steps), rng)
-
-        if self.options.epochs:
-            pace = share * self._steps_left() / sum(task.steps for task in tasks)
-            pace, stretch = pace if stretch else min(pace, 1), False
-            tasks = [task._replace(steps=max(task.steps * pace, 1)) for task in tasks]
-        # The clock never hurries the sketch: a tile that it fails is a hole in the shape.
-        seconds = self._seconds_left() if self.rounds > 1 else None
-        bar = shown * (1 - self._shown) / sum(task.cost for task in tasks)
-        with closing(self.crew.run(tasks, attempt, seconds and share * seconds, stretch)) as done:
-            for task, tile, steps in done:
-                wrong = self.source.records[task.tile].wrong
-                self._all_wrong += wrong - self._wrong[task.tile]
-                self.tiles[task.tile], self._wrong[task.tile] = tile, wrong
-                self.steps += steps
-                self._shown += bar * task.cost
-                elapsed = time.perf_counter() - self.start
-                self._progress(Status(self._shown, elapsed, self.epochs, iou=self._estimate()))
-        self._all_wrong = math.fsum(self._wrong.values())  # The threads' order must leave no trace.
-
-    def _estimate(self) -> float:
-        """The IoU, if half of the wrong cells are missing and half are extra."""
-        return float(np.clip(2 * self.volume / (self.volume + self._all_wrong / 2) - 1, 0, 1))
+    def _iou(self, wrong: float) -> float:
+        """If half of the wrong cells are missing and half are extra."""
+        return float(np.clip(2 * self.volume / (self.volume + wrong / 2) - 1, 0, 1))
 
     def _errors(self) -> np.ndarray:
         return np.array([self.tiles[index].error for index in self.active])
 
     def _rungs(self) -> np.ndarray:
         return self.sizes.searchsorted([self.tiles[index].network.size for index in self.active])
-
-    def _seconds_left(self) -> float | None:
-        limit = self.options.time
-        return limit and max(limit - (time.perf_counter() - self.start), 0)
-
-    def _steps_left(self) -> float:
-        cells = math.prod(self.source.tiling.shape)
-        return (self.options.epochs or math.inf) * cells / BATCH - self.steps

@@ -28,7 +28,7 @@ def is_shape(source: Any, channel_axis: int | None = None) -> bool:
     if isinstance(source, str | os.PathLike):
         if Path(source).suffix.lower() not in (".npy", ".npz"):
             return False
-        description = signals.read(Path(source), channel_axis, masked=True).description
+        description = signals.read(Path(source), channel_axis, masked=True, whole=False).description
     elif str(getattr(source, "dtype", "")) in ("bool", "torch.bool"):
         description = _occupancy(source, channel_axis).description
     else:

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from undula.fields.tiled import on_lattice
 from undula.fields.tiling import Span, Tiling
 from undula.fitting.lessons import scattered_lesson
-from undula.fitting.tiles import Attempt, Tile, prepare
+from undula.fitting.tiles import Attempt, Task, Tile, prepare
 from undula.kernels import fused
 from undula.kernels.network import ARC, Lesson, Network, Points
 from undula.shapes.shell import CELLS_PER_AREA, Shell
@@ -31,6 +31,8 @@ FAR_WEIGHT, FIRST_FAR_WEIGHT = 0.05, 1.0
 """Of a relative error away from the surface. A first lesson must get the signs right everywhere."""
 STRAY_COST = 10
 """Of a wrong cell away from the surface, which shows as a speck or a bubble."""
+FIRST_LOSS = 0.01
+"""About the squared error, in cells, that a first lesson leaves."""
 RATE = 0.5
 """A factor on the learning rate of images."""
 
@@ -125,9 +127,9 @@ class ShapeSource:
             inside = bool(self.voxels.at(np.array([low]))[0])
         return Tile(network, np.array([DEEP if inside else -DEEP], np.float32), error)
 
-    def attempt(
-        self, index: int, tile: Tile, network: Network, steps: int, rng: np.random.Generator
-    ) -> Attempt:
+    def attempt(self, task: Task) -> Attempt:
+        """The task's price is a share of the lesson's loss, for each weight."""
+        index, tile, rng = task.number, task.tile, np.random.default_rng([*task.seed, 1])
         record = self.records[index]
         patch = _Patch(self.tiling[index], self.voxels, self.shell, record.members)
         far_weight = FAR_WEIGHT if tile.network.widths else FIRST_FAR_WEIGHT
@@ -145,7 +147,10 @@ class ShapeSource:
                 record.wrong, record.strays = float(shares.sum()), int((shares[astray] > 0.1).sum())
             return error
 
-        attempt = prepare(tile, network, lesson, steps, rng, measure, len(patch.cells))
+        if task.price:
+            loss = _expected_loss(tile, task.network, lesson) * len(patch.cells)
+            task = task._replace(price=task.price * loss / task.network.size)
+        attempt = prepare(task, lesson, measure, len(patch.cells), worth=0)
         attempt.job.rates[:] *= RATE
         return attempt
 
@@ -186,6 +191,17 @@ class ShapeSource:
         picks = np.repeat(np.arange(len(points)), (copies + rng.random(len(points))).astype(int))
         angles = patch.angles(points)[:, picks]
         return scattered_lesson(angles, targets[picks, None], weights[picks] / copies[picks], rng)
+
+
+def _expected_loss(tile: Tile, network: Network, lesson: Lesson) -> float:
+    """The mean weighted squared error that the lesson should leave with the new network."""
+    step = lesson.targets.shape[1] // 2000 + 1
+    targets, weights = lesson.targets[0, ::step].T
+    if not tile.network.widths:
+        return FIRST_LOSS * float(weights.mean())
+    points = Points.scattered(lesson.points.lanes[:, ::step])
+    errors = fused.evaluate(tile.network, tile.weights, points)[0, :, 0] - targets
+    return float(np.mean(weights * errors**2)) * tile.network.size / network.size + 1e-12
 
 
 def _note_lapses(

@@ -9,6 +9,7 @@ from typing import Any
 from undula import signals
 from undula.errors import UndulaError
 from undula.fields.field import Field
+from undula.fitting.census import Census
 from undula.fitting.driver import Fit, Progress, complete
 from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
@@ -27,7 +28,7 @@ DEFAULT_IOU = 0.999
 class ShapeSubject:
     def __init__(self, source: Any, mask: Any, options: FitOptions) -> None:
         given = {"mask": mask, "psnr": options.psnr, "channel_axis": options.channel_axis}
-        for name, value in given.items():
+        for name, value in (given | {"max_error": options.max_error}).items():
             if value is not None:
                 raise UndulaError(f"{name} does not apply to a shape; leave it out.")
         self.name = source if isinstance(source, str | os.PathLike) else "The shape"
@@ -43,7 +44,7 @@ class ShapeSubject:
         digest = hashlib.sha256(repr(self.grid).encode())
         for array in self.shape if isinstance(self.shape, Mesh) else [self.shape]:
             digest.update(array.tobytes())
-        self.fingerprint = digest.hexdigest()[:32]
+        self.fingerprint = digest.hexdigest()[:24]
 
     @cached_property
     def _solid(self) -> Solid | None:
@@ -63,15 +64,22 @@ class ShapeSubject:
             )
         return voxels
 
-    def fit(self, progress: Progress | None) -> Field:
-        return complete(self.start(), self.options, self.fingerprint, self.assess, progress)
+    def fit(self, progress: Progress | None, venue: object = None) -> Field:
+        """A shape is fitted by one process, and from the start: it takes minutes at the most."""
+        return complete(self.start(), self.options, self.fingerprint, self, progress)
 
     def start(self) -> Fit:
         options, voxels = self.options, self.voxels
-        if (options.model, options.preset, options.activation) != ("fkan", "tiled", None):
+        if not options.fused:
             return _OccupancyFit(voxels, self.grid, replace(options, iou=self.goal))
         shell = shell_of_mesh(self._solid, voxels) if self._solid else shell_of_grid(voxels)
         return ShapeFit(voxels, shell, shape_frame(self.grid), options, self.goal)
+
+    def excess(self, field: Field) -> float:
+        return (1 - self.assess(field)["iou"]) / (1 - (self.goal or 1) + 1e-100)
+
+    def correct(self, field: Field) -> Field:
+        return field
 
     def assess(self, field: Field) -> dict[str, Any]:
         assert isinstance(field, ShapeField)
@@ -82,11 +90,13 @@ class ShapeSubject:
 class _OccupancyFit:
     """The published protocol, for any model: squared errors on the grid's zeros and ones."""
 
+    priced = False
+
     def __init__(self, voxels: Voxels, grid: Grid, options: FitOptions) -> None:
         from undula.fitting.modules import start_module_fit
 
         description = Description("array", grid.shape, 1, None, "bool")
-        problem = Problem.pose(Signal(voxels.dense()[..., None], description), options)
+        problem = Problem.pose(Census.take(Signal(voxels.dense()[..., None], description)), options)
         self._fit: Fit = start_module_fit(problem, options, occupancy=True)
         self._grid, self.start = grid, self._fit.start
 

@@ -2,7 +2,7 @@
 
 from undula.signals.arrays import from_array
 from undula.signals.limits import check_input_size, check_output_size
-from undula.signals.registry import SUFFIXES, check_writable, read, stem, write
+from undula.signals.registry import SUFFIXES, check_writable, read, stem, write, write_windows
 from undula.signals.signal import Description, Grid, Levels, Signal, to_values
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "stem",
     "to_values",
     "write",
+    "write_windows",
 ]

@@ -12,6 +12,7 @@ from undula.signals.format import Format
 from undula.signals.limits import check_input_size
 from undula.signals.metadata import FORMS, matches
 from undula.signals.signal import Description, Grid, Signal, check_dtype, check_samples
+from undula.signals.windows import is_large
 
 
 def from_array(
@@ -21,15 +22,17 @@ def from_array(
 
     Of the other axes, those after the third count as time. `masked` is as for `read`.
     """
-    signal = _signal(array, _describe(array.shape, array.dtype, channel_axis, "The array"))
+    mapped = isinstance(array, np.memmap)
+    signal = _signal(array, _describe(array.shape, array.dtype, channel_axis, "The array", mapped))
     if not masked:
         check_samples(signal.samples, "The array")
     return signal
 
 
 def channels_last(array: np.ndarray, channel_axis: int | None) -> np.ndarray:
-    """The inverse of `Description.arrange`, in this machine's byte order."""
-    array = np.asarray(array, array.dtype.newbyteorder("="))
+    """The inverse of `Description.arrange`, in this machine's byte order unless it is mapped."""
+    if not (isinstance(array, np.memmap) and is_large(array.shape)):
+        array = np.asarray(array, array.dtype.newbyteorder("="))
     return array[..., None] if channel_axis is None else np.moveaxis(array, channel_axis, -1)
 
 
@@ -41,7 +44,7 @@ def split_shape(shape: tuple[int, ...], channel_axis: int | None) -> tuple[tuple
 
 
 def _describe(
-    shape: tuple[int, ...], dtype: np.dtype, channel_axis: int | None, name: object
+    shape: tuple[int, ...], dtype: np.dtype, channel_axis: int | None, name: object, mapped: bool
 ) -> Description:
     check_dtype(dtype, name)
     if channel_axis is None and len(shape) >= 3 and shape[-1] <= 4:
@@ -53,7 +56,7 @@ def _describe(
             )
         channel_axis = int(channel_axis) % len(shape)
     shape, channels = split_shape(shape, channel_axis)
-    check_input_size(shape, channels, name)
+    check_input_size(shape, channels, name, mapped)
     time_axes = tuple(range(3, len(shape)))
     return Description("array", shape, channels, channel_axis, dtype.name, time_axes=time_axes)
 
@@ -62,19 +65,21 @@ def _signal(array: np.ndarray, description: Description) -> Signal:
     return Signal(channels_last(array, description.channel_axis), description)
 
 
-def _read_stream(stream: IO[bytes], channel_axis: int | None, path: Path) -> Signal:
+def _read_stream(stream: IO[bytes], channel_axis: int | None, path: Path, mappable: bool) -> Signal:
     if np.lib.format.read_magic(stream) == (1, 0):
         shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
     else:
         shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
-    description = _describe(shape, dtype, channel_axis, path)
+    description = _describe(shape, dtype, channel_axis, path, mappable)
+    if mappable and is_large(shape):
+        return _signal(np.load(path, mmap_mode="r"), description)
     stream.seek(0)
     return _signal(np.lib.format.read_array(stream, allow_pickle=False), description)
 
 
 def _read_npy(path: Path, channel_axis: int | None) -> Signal:
     with path.open("rb") as stream:
-        return _read_stream(stream, channel_axis, path)
+        return _read_stream(stream, channel_axis, path, mappable=True)
 
 
 def _read_npz(path: Path, channel_axis: int | None) -> Signal:
@@ -86,7 +91,7 @@ def _read_npz(path: Path, channel_axis: int | None) -> Signal:
                 f"{path} holds {len(members)} arrays {names[:8]}; save the one to fit on its own."
             )
         with archive.open(members[0]) as stream:
-            signal = _read_stream(stream, channel_axis, path)
+            signal = _read_stream(stream, channel_axis, path, mappable=False)
     metadata = {"name": names[0]} if matches(names[0], FORMS["name"]) else {}
     return Signal(signal.samples, replace(signal.description, metadata=metadata))
 

@@ -17,6 +17,7 @@ from undula.signals.format import Format, layout_of
 from undula.signals.limits import check_input_size
 from undula.signals.metadata import MILLIMETRES, NIFTI_FIELDS, NIFTI_SLICE_TIMING
 from undula.signals.signal import Description, Grid, Levels, Signal, check_dtype, saturate
+from undula.signals.windows import Block, Windowed, is_large
 
 _UNITS = {1: "m", 2: "mm", 3: "um"}  # By the low three bits of xyzt_units.
 _WIDER = {"bool": "uint8", "float16": "float32"}  # For the dtypes that NIfTI lacks.
@@ -27,7 +28,8 @@ _NIFTI1_SIDE = 32_767
 def _read(path: Path, channel_axis: int | None) -> Signal:
     import nibabel
 
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+    compressed = path.suffix.lower() == ".gz"
+    with gzip.open(path) if compressed else path.open("rb") as stream:
         version = 2 if nibabel.Nifti2Header.may_contain_header(stream.read(540)) else 1
         kind: Any = nibabel.Nifti2Image if version == 2 else nibabel.Nifti1Image
         stream.seek(0)
@@ -38,33 +40,40 @@ def _read(path: Path, channel_axis: int | None) -> Signal:
         shape, channels = split_shape(array_shape, channel_axis)
         if len(shape) > 4:
             raise UndulaError(f"{path} has {len(shape)} axes; save a part with at most 4.")
-        check_input_size(shape, channels, path)
-        array = image.dataobj.get_unscaled()
+        check_input_size(shape, channels, path, mapped=not compressed)
+        proxy = image.dataobj
+        array: np.ndarray
+        if is_large(array_shape) and not compressed:
+            array = np.memmap(path, proxy.dtype, "r", proxy.offset, proxy.shape, order="F")
+        else:
+            array = proxy.get_unscaled()
         stream.read(1)  # Only at the end does gzip compare its checksum.
 
-    levels = None
-    slope, intercept = float(image.dataobj.slope), float(image.dataobj.inter)
-    if colours:
-        array = recfunctions.structured_to_unstructured(array)
-    elif (slope, intercept) != (1, 0) and array.dtype.kind in "iu":
+    slope, intercept = (1, 0) if colours else (float(proxy.slope), float(proxy.inter))
+    array = recfunctions.structured_to_unstructured(array) if colours else array
+    check_dtype(array.dtype, path)
+    stored, scaled, levels = channels_last(array, channel_axis), (slope, intercept) != (1, 0), None
+    if scaled and array.dtype.kind in "iu":
         limits = np.iinfo(array.dtype)
         levels = Levels(limits.min, limits.max, slope, intercept)
-        array = levels.value(array)
-    elif (slope, intercept) != (1, 0):
-        array = array * slope + intercept
-    check_dtype(array.dtype, path)
+
+    def read(block: Block) -> np.ndarray:
+        return stored[block] * slope + intercept if scaled else stored[block]
+
+    dtype = np.dtype(np.float64 if levels else array.dtype.name)
+    samples = Windowed(stored.shape, dtype, len(shape), read).held()
     description = Description(
         kind="volume",
         shape=shape,
         channels=channels,
         channel_axis=channel_axis,
-        dtype=array.dtype.name,
+        dtype=samples.dtype.name,
         alpha=len(colours) == 4,
         time_axes=tuple(range(3, len(shape))),
         metadata=_metadata(image.header, version, len(shape)),
         levels=levels,
     )
-    return Signal(np.ascontiguousarray(channels_last(array, channel_axis)), description)
+    return Signal(samples, description)
 
 
 def _metadata(header: Any, version: int, axes: int) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def upright(
         samples = np.flip(samples, -3)
     if orientation in (2, 3, 6, 7):
         samples = np.flip(samples, -2)
-    return np.ascontiguousarray(samples), metadata
+    return samples if isinstance(samples, np.memmap) else np.ascontiguousarray(samples), metadata
 
 
 def levels_of(bits: int, dtype: np.dtype) -> Levels:

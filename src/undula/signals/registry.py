@@ -1,15 +1,17 @@
 """Every kind of file, chosen by extension. Each imports its library only when it is used."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from undula.errors import UndulaError, reading
-from undula.files import replacing
+from undula.files import replacing, writing
 from undula.signals import arrays, heic, nifti, photos, sound, tiff
 from undula.signals.format import Format, quietly
 from undula.signals.limits import check_output_size
 from undula.signals.signal import Description, Grid, Signal, check_samples
+from undula.signals.windows import Windowed, is_large
 
 FORMATS = (
     *(photos.PNG, photos.JPEG, photos.WEBP, photos.AVIF, photos.BMP),
@@ -41,10 +43,13 @@ def stem(path: Path) -> str:
     return path.name[: -len(suffix)] if suffix else path.stem
 
 
-def read(path: Path, channel_axis: int | None = None, *, masked: bool = False) -> Signal:
+def read(
+    path: Path, channel_axis: int | None = None, *, masked: bool = False, whole: bool = True
+) -> Signal:
     """Read a signal, upright and in real units. Only arrays need `channel_axis`.
 
-    With `masked`, any values pass: the caller checks those that its mask leaves.
+    With `masked`, any values pass: the caller checks those that its mask leaves. Unless they
+    are wanted `whole`, the samples of a large file may be `Windowed`.
     """
     format = _BY_SUFFIX.get(_suffix(path))
     with reading(path, format.name if format else "a signal"), quietly():
@@ -62,6 +67,8 @@ def read(path: Path, channel_axis: int | None = None, *, masked: bool = False) -
         )
     if not masked:
         check_samples(signal.samples, path)
+    if whole:
+        return Signal(np.asarray(signal.samples, signal.description.dtype), signal.description)
     return signal
 
 
@@ -74,7 +81,7 @@ def check_writable(
     scan goes to `.npy`. Given the grid in place of its shape, this checks the sample rate too.
     """
     grid = shape if isinstance(shape, Grid) else Grid.of(tuple(shape))
-    check_output_size(grid.shape, description.channels)
+    check_output_size(grid.shape, description.channels, description.shape)
     format = _BY_SUFFIX.get(_suffix(path))
     if format is None:
         problem = f"{path} has no extension that Undula writes"
@@ -108,6 +115,23 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
             raise UndulaError(
                 f"{path} cannot be written as {format.name} ({cause}); use another format."
             ) from error
+
+
+def write_windows(path: Path, samples: Windowed, description: Description, grid: Grid) -> None:
+    """As `write`. Large samples are gathered in a nameless file beside `path`, not in memory."""
+    if not is_large(samples.shape):
+        write(path, np.asarray(samples), description, grid)
+        return
+    axis, size = description.channel_axis, samples.size * samples.dtype.itemsize
+    layout = list(grid.shape)
+    if axis is not None:
+        layout.insert(axis, description.channels)
+    with writing(path), tempfile.TemporaryFile(dir=path.parent) as file:
+        # A full disk is an error to these writes, but would be a crash to the map's.
+        file.writelines(bytes(min(size - at, 1 << 24)) for at in range(0, size, 1 << 24))
+        file.flush()
+        gathered = np.memmap(file, samples.dtype, "r+", shape=tuple(layout))
+        write(path, samples.into(arrays.channels_last(gathered, axis)), description, grid)
 
 
 def _suffix(path: Path) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from undula.errors import UndulaError
 from undula.signals.limits import check_input_size
 from undula.signals.metadata import FORMS, matches
+from undula.signals.windows import Samples, blocks
 
 KINDS = {"image", "volume", "sound", "array", "shape"}
 DTYPES = {
@@ -33,8 +34,8 @@ class Grid:
         """The source's own sample positions."""
         return cls(shape, (0.0,) * len(shape), (1.0,) * len(shape))
 
-    def positions(self, axis: int) -> np.ndarray:
-        return self.origin[axis] + self.step[axis] * np.arange(self.shape[axis])
+    def positions(self, axis: int, cut: slice = slice(None)) -> np.ndarray:
+        return self.origin[axis] + self.step[axis] * np.arange(*cut.indices(self.shape[axis]))
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class Description:
 
         shape = tuple(require("shape", [range(2**63)]))
         channels = require("channels", range(2**63))
-        check_input_size(shape, channels)
+        check_input_size(shape, channels, mapped=True)
         axes = len(shape)
         channel_axis = range(axes + 1) if given.get("channel_axis") is not None else {None}
         description = cls(
@@ -156,7 +157,7 @@ def _levels_from_json(stored: Any) -> Levels:
 
 @dataclass(frozen=True)
 class Signal:
-    samples: np.ndarray
+    samples: Samples
     """(*axes, channels), in the source's dtype and units. NaN means "not measured"."""
     description: Description
 
@@ -190,13 +191,20 @@ def check_dtype(dtype: np.dtype, name: object) -> None:
         raise UndulaError(f"{name} holds {dtype}; give booleans or numbers of up to 64 bits.")
 
 
-def check_samples(samples: np.ndarray, name: object) -> None:
+def check_samples(samples: Samples, name: object) -> None:
     """Refuse infinities, and a signal that was measured nowhere."""
-    if samples.dtype.kind not in "fc" or np.isfinite(samples).all():
+    if samples.dtype.kind not in "fc":
         return
-    if np.isinf(samples).any():
+    measured = False
+    for block in blocks(samples.shape):
+        check_finite(part := samples[block], name)
+        measured = measured or not np.isnan(part).any(-1).all()
+    if not measured:
+        raise UndulaError(f"{name} has NaN at every sample; give at least one measured sample.")
+
+
+def check_finite(samples: np.ndarray, name: object) -> None:
+    if samples.dtype.kind in "fc" and np.isinf(samples).any():
         raise UndulaError(
             f"{name} holds infinite values; clip them, or set them to NaN for 'not measured'."
         )
-    if np.isnan(samples).any(-1).all():
-        raise UndulaError(f"{name} has NaN at every sample; give at least one measured sample.")

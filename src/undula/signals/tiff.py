@@ -19,6 +19,7 @@ from undula.signals.format import Format, layout_of, logs_of
 from undula.signals.limits import check_input_size
 from undula.signals.metadata import FORMS, MILLIMETRES
 from undula.signals.signal import Description, Grid, Levels, Signal, check_dtype, saturate
+from undula.signals.windows import is_large
 
 if TYPE_CHECKING:
     from tifffile import TiffFile
@@ -51,9 +52,11 @@ def _read_file(file: "TiffFile", path: Path) -> Signal:
     channel_axis = next((axes.index(letter) for letter in "SC" if letter in axes), None)
     shape, channels = split_shape(array_shape, channel_axis)
     check_dtype(series[0].dtype, path)
-    check_input_size(shape, channels, path)
+    mapped = is_large(array_shape) and not stacked
+    check_input_size(shape, channels, path, mapped)
     photometric = _photometric(page, path)
-    arrays = [part.asarray() for part in series]
+    # What tifffile cannot map where it lies, it decodes into a temporary file.
+    arrays = [part.asarray(out="memmap" if mapped else None) for part in series]
     samples = channels_last(np.stack(arrays) if stacked else arrays[0], channel_axis)
 
     letters = _without(axes, channel_axis)

@@ -1,24 +1,13 @@
-"""Where a model runs, and in which precision and portions it trains there."""
+"""In which precision and portions a model trains on a device."""
 
 import torch
 
-from undula.errors import UndulaError
 from undula.waves.config import ModelConfig
 
 HOST_BYTES = 4 << 30
 """What one forward and backward pass may take of memory that other programs share."""
 BYTES_PER_MAP_VALUE = 100
 """Training memory for each number in the paths' maps: the paper preset's 40, and a margin."""
-
-
-def choose_device(name: str) -> torch.device:
-    """`name` is auto, cpu, cuda or mps. Auto is CUDA where there is one, else the CPU."""
-    present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
-    if name == "auto":
-        name = "cuda" if present["cuda"] else "cpu"
-    if not present.get(name):
-        raise UndulaError(f"PyTorch finds no {name} device here; use --device cpu.")
-    return torch.device(name)
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:

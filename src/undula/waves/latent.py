@@ -2,8 +2,9 @@
 
 import math
 import re
+import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,10 @@ import torch
 from undula.errors import UndulaError
 from undula.evaluation.metrics import psnr, ssim
 from undula.signals import Description, Signal
-from undula.storage.container import Container, read_container, write_container
+from undula.signals.limits import MAX_INPUT_VALUES
+from undula.sizes import SLACK, parse_size
+from undula.storage.container import Container, read_container, to_bytes, write_container
+from undula.waves.compression import Coded, compress
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import check_image, is_transparent
 from undula.waves.pretrained import bundled_folders
@@ -31,6 +35,8 @@ class LatentImage:
     description: Description
     encoding: dict[str, Any]
     """How it was made, and the quality measured then: refine_steps, psnr and ssim."""
+    coded: Coded | None = None
+    """What the file holds in place of the initial conditions, if it was made to a size."""
 
     @property
     def report(self) -> dict[str, Any]:
@@ -50,33 +56,49 @@ class LatentImage:
         model: HiddenWaves,
         *,
         refine_steps: int = 0,
+        size: int | str | None = None,
         name: str = "The image",
         progress: Callable[[float], None] | None = None,
     ) -> Self:
-        """Encode an image of any size, and measure what decoding it gives."""
+        """Encode an image of any size, and measure what decoding it gives.
+
+        With `size`, the file has at most so many bytes.
+        """
+        size = None if size is None else parse_size(size)
         check_image(image.description, name)
         if is_transparent(image):
             raise UndulaError(
                 f"{name} has transparent pixels, which Hidden Waves cannot hold; "
                 "flatten it onto a background, or use `undula fit`."
             )
-        latent = stored_latent(model, image, refine_steps, progress)
+        latent, coded = stored_latent(model, image, refine_steps, progress), None
+        draft = {"refine_steps": refine_steps, "psnr": 10 * math.pi, "ssim": 1 / math.sqrt(7)}
+        whole = cls(latent.numpy(), model.fingerprint(), image.description, draft)
+
+        def file_size(coded: Coded | None) -> int:
+            return len(to_bytes(replace(whole, coded=coded).to_container())) + SLACK
+
+        if size and file_size(None) > size:
+            coded = compress(model, latent, size, file_size)
+            latent = torch.from_numpy(coded.latent(latent.shape))
         samples = decode_samples(model, latent.float(), image.description)
         quality = {"psnr": psnr(image.samples, samples), "ssim": ssim(image.samples, samples)}
         encoding = {"refine_steps": refine_steps, **quality}
-        return cls(latent.numpy(), model.fingerprint(), image.description, encoding)
+        return replace(whole, initial_conditions=latent.numpy(), encoding=encoding, coded=coded)
 
-    def decode(self, model_dir: Path | None = None) -> np.ndarray:
+    def decode(
+        self, model_dir: Path | None = None, device: torch.device | str = "cpu"
+    ) -> np.ndarray:
         """Samples (height, width, channels) in the source's dtype.
 
         Without a folder, the model is the bundled one that the file names, of whichever release.
         """
         if model_dir is not None:
-            return self.decode_with(HiddenWaves.from_pretrained(model_dir))
+            return self.decode_with(HiddenWaves.from_pretrained(model_dir).to(device))
         for folder in bundled_folders():
             model = HiddenWaves.from_pretrained(folder)
             if model.fingerprint() == self.model_hash:
-                return self.decode_with(model)
+                return self.decode_with(model.to(device))
         raise UndulaError(
             f"This image was encoded with the model {self.model_hash[:12]}, which is not in this "
             "release of Undula; give its folder with --model, or upgrade."
@@ -95,13 +117,18 @@ class LatentImage:
         return decode_samples(model, latent, self.description)
 
     def save(self, path: str | Path) -> None:
-        header = {
+        write_container(Path(path), self.to_container())
+
+    def to_container(self) -> Container:
+        header: dict[str, Any] = {
             "signal": self.description.to_json(),
             "model_hash": self.model_hash,
             "encoding": self.encoding,
         }
-        arrays = {"initial_conditions": self.initial_conditions}
-        write_container(Path(path), Container(KIND, header, arrays))
+        if self.coded:
+            header["shape"] = self.initial_conditions.shape
+            return Container(KIND, header, self.coded.arrays())
+        return Container(KIND, header, {"initial_conditions": self.initial_conditions})
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -112,7 +139,7 @@ class LatentImage:
         header = container.header
         try:
             description = Description.from_json(header["signal"])
-            latent, model_hash = container.arrays["initial_conditions"], header["model_hash"]
+            (latent, coded), model_hash = _initial_conditions(container), header["model_hash"]
             encoding = {key: header["encoding"][key] for key in ("refine_steps", "psnr", "ssim")}
             check_image(description, "The image")
             valid = (
@@ -121,11 +148,21 @@ class LatentImage:
                 and re.fullmatch("[0-9a-f]{64}", model_hash)
                 and all(value is None or math.isfinite(value) for value in encoding.values())
             )
-        except (KeyError, TypeError, ValueError):
+        except (ArithmeticError, KeyError, TypeError, ValueError, zlib.error):
             valid = False
         if not valid:
             raise UndulaError("The file is not a valid Hidden Waves image; encode it again.")
-        return cls(latent, model_hash, description, encoding)
+        return cls(latent, model_hash, description, encoding, coded)
+
+
+def _initial_conditions(container: Container) -> tuple[np.ndarray, Coded | None]:
+    if "coded" not in container.arrays:
+        return container.arrays["initial_conditions"], None
+    shape = tuple(container.header["shape"])
+    if math.prod(shape) > MAX_INPUT_VALUES:
+        raise ValueError("it claims too many initial conditions")
+    coded = Coded.from_arrays(container.arrays, shape[0] * shape[1])
+    return coded.latent(shape), coded
 
 
 def stored_latent(

@@ -8,6 +8,7 @@ from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar
 from undula.cli.waves.options import add_device_flags, add_model_flag, add_refine_flags, load_model
 from undula.errors import UndulaError
 from undula.files import check_output
+from undula.sizes import parse_size
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,12 +18,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add_model_flag(parser)
     add_refine_flags(parser)
+    parser.add_argument("--size", help="the most bytes to store, such as 20kB")
     add_device_flags(parser)
     add_force_flag(parser)
     add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    size = None if args.size is None else parse_size(args.size)
     outputs = _outputs(args.images, args.output)
     for output in outputs:
         check_output(output, inputs=args.images, force=args.force)
@@ -38,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
                 signals.read(image),
                 model,
                 refine_steps=args.refine_steps,
+                size=size,
                 name=str(image),
                 progress=lambda done: update(done, "refining"),
             )

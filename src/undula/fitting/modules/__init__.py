@@ -11,4 +11,5 @@ __all__ = ["start_module_fit"]
 
 def start_module_fit(problem: Problem, options: FitOptions, *, occupancy: bool = False) -> Fit:
     """With `occupancy` the samples are a shape's inside, and the goal is `options.iou`."""
-    return (PaperFit if options.preset == "paper" else TiledModuleFit)(problem, options, occupancy)
+    kind = PaperFit if options.preset == "paper" else TiledModuleFit
+    return kind(problem.whole(), options, occupancy)

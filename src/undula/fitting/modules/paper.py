@@ -13,12 +13,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from undula.devices import choose_device
 from undula.evaluation.metrics import decibels
 from undula.evaluation.overlap import iou_of
 from undula.fields.field import Frame
 from undula.fields.modules import ModuleField
 from undula.fields.tiling import Tiling
-from undula.fitting.driver import Progress, Status, choose_device, choose_threads
+from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.modules.gradients import on_grid
 from undula.fitting.modules.published import in_training, published_blueprint, published_schedule
 from undula.fitting.modules.runtime import seeded, workers
@@ -34,6 +35,8 @@ NEAR = 1.1
 
 
 class PaperFit:
+    priced = False
+
     def __init__(self, problem: Problem, options: FitOptions, occupancy: bool = False) -> None:
         self.problem, self.options, self.occupancy = problem, options, occupancy
         self.threads, device = choose_threads(options), choose_device(options.device)

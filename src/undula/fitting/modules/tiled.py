@@ -10,12 +10,13 @@ import time
 import numpy as np
 import torch
 
+from undula.devices import choose_device
 from undula.errors import UndulaError
 from undula.evaluation.overlap import iou_of
 from undula.fields.modules import ModuleField
 from undula.fitting.allocation import Allocator
-from undula.fitting.driver import Progress, Status, choose_device, choose_threads
-from undula.fitting.layout import choose_tiling
+from undula.fitting.driver import Progress, Status, choose_threads
+from undula.fitting.layout import lay_out
 from undula.fitting.lessons import BATCH
 from undula.fitting.modules.cohort import Cohort, Tile, tile_table
 from undula.fitting.modules.recipes import build_ladder, choose_recipe
@@ -37,6 +38,8 @@ REPORTS = 40
 
 
 class TiledModuleFit:
+    priced = False
+
     def __init__(self, problem: Problem, options: FitOptions, occupancy: bool = False) -> None:
         self.problem, self.options, self.occupancy = problem, options, occupancy
         self.threads, self.device = choose_threads(options), choose_device(options.device)
@@ -51,14 +54,16 @@ class TiledModuleFit:
             needed = least + problem.frame.size
             raise UndulaError(f"params is {options.params}; this signal needs at least {needed}.")
 
-        survey = Survey(targets, choose_tiling(shape))
-        self.allowed = MARGIN * problem.level * targets.size if problem.goal else 0.0
-        if occupancy and options.iou:
-            self.allowed = SHAPE_ERROR * float(survey.errors(1e9).sum())
-        density, detail = survey.density(self.allowed, budget), survey.density(1e-5 * targets.size)
-        self.tiling = tiling = choose_tiling(shape, density, detail, budget / (1 + least / 25))
-        if tiling.counts != survey.tiling.counts:
-            survey = Survey(targets, tiling)
+        def allowed(survey: Survey) -> float:
+            if occupancy and options.iou:
+                return SHAPE_ERROR * float(survey.errors(1e9).sum()) / survey.share
+            return MARGIN * problem.level * targets.size if problem.goal else 0.0
+
+        most = budget / (1 + least / 25)
+        survey, _ = lay_out(
+            targets, lambda glimpse: glimpse.threshold(allowed(glimpse)), budget, most
+        )
+        self.allowed, self.tiling = allowed(survey), (tiling := survey.tiling)
         extents = [size / count for size, count in zip(shape, tiling.counts, strict=True)]
         # Each width is a batch of its own, so only a few tiles can afford finely spaced ones.
         growth = 1.3 if len(tiling) > 8 else 1.05

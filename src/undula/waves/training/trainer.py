@@ -11,8 +11,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from undula.devices import choose_device
 from undula.errors import UndulaError
 from undula.files import check_output, make_folder
+from undula.processes import Processes, joining
 from undula.waves import pretrained
 from undula.waves.config import ModelConfig, Resources, TrainingConfig
 from undula.waves.model import HiddenWaves
@@ -29,7 +31,6 @@ from undula.waves.training.checkpoint import (
     write_checkpoint,
 )
 from undula.waves.training.learner import Learner, learning_rate
-from undula.waves.training.processes import Processes, joining
 
 SAMPLE_PHOTOS = 6
 OUTPUTS = (pretrained.WEIGHTS, pretrained.CONFIG, monitor.CURVES, monitor.SAMPLES, monitor.HISTORY)
@@ -69,7 +70,7 @@ def train(
     A run that `folder` already holds is resumed, unless `force` starts it again.
     """
     resources = resources or Resources()
-    with joining(resources.device) as processes:
+    with joining(choose_device(resources.device)) as processes:
         run = _Run(Photos(data), folder, model, training, resources, processes)
         run.begin(force)
         run.finish(observer if observer and processes.leads else lambda record, steps: None)

@@ -4,15 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 from torch import distributed
 
 from undula.errors import UndulaError
-from undula.waves.devices import choose_device
 
 Value = TypeVar("Value")
+PATIENCE = timedelta(days=7)
+"""One process may wait for another's whole share of a folder. One that dies is noticed at once."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Processes:
 
     @property
     def leads(self) -> bool:
-        """Whether this is the process that reads and writes the run's folder."""
+        """Whether this is the process that reads and writes a shared output."""
         return self.rank == 0
 
     def share(self, batch_size: int) -> range:
@@ -51,16 +53,14 @@ class Processes:
 
 
 @contextmanager
-def joining(device_name: str) -> Iterator[Processes]:
-    device = choose_device(device_name)
+def joining(device: torch.device) -> Iterator[Processes]:
     count = int(os.environ.get("WORLD_SIZE", "1"))
     if count == 1:
         yield Processes(0, 1, device)
         return
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     try:
         yield Processes(distributed.get_rank(), count, device)
     finally:

@@ -1,0 +1,132 @@
+"""Finding a field's corrections, and judging how much of a signal to leave to them."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from undula.evaluation.metrics import deviations
+from undula.fields.corrected import MARGIN, CorrectedField, Patches
+from undula.fields.field import Field
+from undula.fitting.options import FitOptions
+from undula.fitting.problem import Problem
+from undula.fitting.sizing import BITS_PER_WEIGHT, LEAST_SHARE, file_size
+from undula.fitting.survey import Survey
+from undula.signals import Grid, to_values
+from undula.signals.windows import Block, blocks
+
+FINEST = 2.0**-36
+"""Of a step, in the networks' units. Below it, patches are smaller than corrections."""
+MOST_COUNT = 2**40
+PLENTY = 2
+"""Corrections' bits a value from which they are cheaper than more weights."""
+
+
+def widest_step(problem: Problem, bound: float) -> float:
+    """The step, in the source's units, with which rounding leaves no error above the bound."""
+    description, census = problem.frame.description, problem.census
+    dtype = np.dtype(description.dtype)
+    if description.levels or dtype.kind in "biu":
+        unit = abs(description.levels.slope) if description.levels else 1
+        return (2 * math.floor(min(bound, census.peak) / unit) + 1) * unit * (1 - 2**-12)
+    largest = max(np.abs(census.low).max(), np.abs(census.high).max())
+    bound = min(bound, 2 * census.peak) / math.sqrt(2 if dtype.kind == "c" else 1)
+    return max(2 * bound * (1 - 2**-12) - float(np.finfo(dtype).eps) * float(largest), bound)
+
+
+def threshold_for_bound(survey: Survey, problem: Problem) -> float:
+    """The threshold at which weights and corrections together should take the fewest bits."""
+    step = widest_step(problem, problem.bound or 0) / problem.peak
+    values = problem.targets.size / len(survey.tiling)
+
+    def bits(threshold: float) -> float:
+        # A Gaussian's entropy, which fades out once most errors round to nothing.
+        ratios = survey.errors(threshold) / values / max(step, 2**-16) ** 2
+        corrections = values * np.log2(1 + 17 * ratios**2 / (ratios + 0.05)) / 2
+        return float((BITS_PER_WEIGHT * survey.sizes(threshold) + corrections).sum())
+
+    return min((2.0**octave for octave in range(8, -40, -1)), key=bits)
+
+
+def threshold_for_room(survey: Survey, problem: Problem, room: float) -> float:
+    """Zero, unless a size has so many bits of `room` that corrections should take the rest."""
+    if math.isinf(room) or problem.frame.placement is not None:
+        return 0
+    threshold = threshold_for_bound(survey, problem)
+    weights = BITS_PER_WEIGHT * survey.sizes(threshold).sum() / survey.share
+    return threshold if room > weights + PLENTY * problem.targets.size else 0
+
+
+def correct(field: Field, problem: Problem, options: FitOptions) -> Field:
+    """Meet the problem's bound, or fill the size, as far as the budgets allow."""
+
+    def fits(candidate: Field) -> bool:
+        if options.params and candidate.parameter_count > options.params:
+            return False
+        return not options.size or file_size(candidate, options) <= options.size
+
+    if problem.bound is None:
+        if not options.size or file_size(field, options) > (LEAST_SHARE + 0.01) * options.size:
+            return field
+        errors = problem.errors(problem.render(field, options.threads))
+        if not errors.any() or (problem.goal and problem.goal.excess(errors) <= 1):
+            return field
+    make, bound = _corrector(field, problem, options.threads), problem.bound or 0
+    step = widest_step(problem, bound)
+    if fits(whole := make(step, bound)):
+        return whole
+    best, low, high = field, max(step, FINEST * problem.peak), 4 * problem.peak
+    while high > 1.002 * low:
+        step = math.sqrt(low) * math.sqrt(high)
+        if not fits(candidate := make(step, None)):
+            low = step
+            continue
+        best, high = candidate if candidate.counts.any() else field, step
+        if options.size and file_size(best, options) > 0.99 * options.size:
+            break
+    return best
+
+
+def _corrector(
+    field: Field, problem: Problem, threads: int | None
+) -> Callable[[float, float | None], CorrectedField]:
+    """From a step in the source's units, and any bound to guarantee, to a corrected field."""
+    frame, description = field.frame, field.description
+    shape, grid = (*description.shape, description.components), Grid.of(description.shape)
+    plain = CorrectedField(field, np.zeros(shape[-1]), np.zeros(shape, np.int8))
+    outputs, scale = plain.outputs(grid, threads).held(), np.where(frame.scale, frame.scale, np.inf)
+
+    parts = description.components // description.channels
+
+    def misses(found: np.ndarray, block: Block, bound: float) -> np.ndarray:
+        """Where these outputs are off by more: here, or on a machine whose arithmetic differs."""
+        known = True if problem.measured is None else problem.measured[block][..., None]
+        extremes = (frame.samples(found + error, grid, block) for error in (-MARGIN, MARGIN))
+        return known & np.any([deviations(problem.samples[block], e) > bound for e in extremes], 0)
+
+    def make(step: float, bound: float | None) -> CorrectedField:
+        steps = step / scale * (step / scale >= FINEST)
+        most = min(4 / steps[steps > 0].min(initial=4), MOST_COUNT)
+        counts = np.zeros(shape, np.min_scalar_type(-int(most) - 1))
+        places, values = [], []
+        for block in blocks(shape):
+            found, wanted = outputs[block], problem.samples[block]
+            residuals = (to_values(wanted) - frame.offset) / scale - found
+            needed = misses(found, block, bound or 0).repeat(parts, -1) & (steps > 0)
+            counts[block] = needed * np.rint(residuals / np.maximum(steps, FINEST)).clip(
+                -most, most
+            )
+            if bound is not None:
+                *at, channels = np.nonzero(
+                    missed := misses(found + counts[block] * steps, block, bound)
+                )
+                at = [index + cut.start for index, cut in zip(at, block, strict=True)]
+                places.append(np.ravel_multi_index((*at, channels), problem.samples.shape))
+                values.append(wanted[missed])
+        if not places:
+            return CorrectedField(field, steps, counts)
+        order = np.concatenate(places).argsort()
+        patches = Patches(np.concatenate(places)[order], np.concatenate(values)[order])
+        return CorrectedField(field, steps, counts, patches)
+
+    return make

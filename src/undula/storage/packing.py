@@ -1,0 +1,108 @@
+"""Lossless packing of floats that were rounded, in chunks that unpack apart.
+
+A group's values are whole multiples of a *spacing*: 1 or 3 times a power of two. The spacing is
+found from the values themselves, so a field needs no state but its weights.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from undula.storage import coding
+
+CHUNK = 1 << 15
+"""A chunk has the groups that start in one run of this many values."""
+GROUP_BITS = 6
+"""About what a group's class and spacing take."""
+MOST_SHARE = 0.75
+"""Of the bits that the values have as floats."""
+
+
+class NotRounded(Exception):
+    pass
+
+
+class _Chunk(NamedTuple):
+    values: slice
+    lengths: np.ndarray
+
+
+def pack(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Flat values as bytes. Raises NotRounded if they would take about as much as floats."""
+    coded, bits = [], 0.0
+    for chunk in _chunks(lengths):
+        part = values[chunk.values].astype(np.float64)
+        if not np.isfinite(part).all():
+            raise NotRounded
+        multiples, exponents = _factor(part, chunk.lengths)
+        bits += coding.estimate_bits(multiples, chunk.lengths)
+        most = MOST_SHARE * 8 * values.itemsize * chunk.values.stop
+        if bits > most or np.abs(multiples).max() >= coding.LARGEST:
+            raise NotRounded
+        middle = int(np.median(exponents))
+        numbers = np.concatenate([[middle], exponents - middle, multiples.astype(np.int64)])
+        coded.append(coding.encode(numbers, np.r_[1, len(exponents), chunk.lengths]))
+    sizes = np.array([len(part) for part in coded[:-1]], "<u4")
+    return np.frombuffer(b"".join([sizes.tobytes(), *coded]), np.uint8)
+
+
+def unpack(
+    packed: np.ndarray,
+    lengths: np.ndarray,
+    dtype: type[np.floating],
+    wanted: np.ndarray | None = None,
+) -> np.ndarray:
+    """The inverse of `pack`. Chunks with no group that is `wanted` are left as zeros."""
+    check_claim(packed, int(lengths.sum()))
+    chunks, data = list(_chunks(lengths)), packed.tobytes()
+    sizes = np.frombuffer(data, "<u4", max(len(chunks) - 1, 0))
+    edges = [*(sizes.nbytes + np.r_[0, sizes].cumsum()).tolist(), len(data)]
+    values, first = np.zeros(int(lengths.sum()), np.dtype(dtype)), 0
+    wanted = np.ones(len(lengths), bool) if wanted is None else wanted
+    wanted = wanted[lengths > 0]
+    for chunk, start, stop in zip(chunks, edges, edges[1:], strict=False):
+        count = len(chunk.lengths)
+        if wanted[first : (first := first + count)].any():
+            numbers = coding.decode(data[start:stop], np.r_[1, count, chunk.lengths])
+            exponents = numbers[0] + numbers[1 : count + 1]
+            with np.errstate(all="raise", under="ignore"):
+                values[chunk.values] = numbers[count + 1 :] * _spacings(exponents, chunk.lengths)
+    return values
+
+
+def check_claim(packed: np.ndarray, count: int) -> None:
+    """Refuse a count that so few bytes cannot hold, before anything that long is allocated."""
+    if count > packed.nbytes * CHUNK // 4:
+        raise ValueError("it claims more numbers than it holds")
+
+
+def estimate_bits(multiples: np.ndarray, lengths: np.ndarray) -> float:
+    """About what `pack` needs for values that are these multiples of their spacings."""
+    return coding.estimate_bits(multiples, lengths) + GROUP_BITS * len(lengths)
+
+
+def _chunks(lengths: np.ndarray) -> Iterator[_Chunk]:
+    lengths = lengths[lengths > 0]
+    starts = lengths.cumsum() - lengths
+    firsts = np.flatnonzero(np.diff(starts // CHUNK, prepend=-1))
+    for first, members in zip(firsts, np.split(lengths, firsts[1:]), strict=False):
+        yield _Chunk(slice(starts[first], starts[first] + members.sum()), members)
+
+
+def _spacings(exponents: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Exponents 0, 1, 2, 3, ... stand for 1, 1.5, 2, 3, ..."""
+    return np.ldexp(1 + (exponents & 1) / 2, exponents >> 1).repeat(lengths)
+
+
+def _factor(values: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values as multiples of each group's widest spacing, and that spacing's exponent."""
+    starts = lengths.cumsum() - lengths
+    fractions, powers = np.frexp(values)
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    lowest = np.where(digits != 0, powers - 54 + np.frexp(digits & -digits)[1], 9999)
+    powers = np.minimum.reduceat(lowest, starts).astype(np.int64)
+    exponents = 2 * powers + 3 * np.logical_and.reduceat(digits % 3 == 0, starts)
+    empty = powers == 9999
+    exponents[empty] = 0 if empty.all() else int(np.median(exponents[~empty]))
+    return values / _spacings(exponents, lengths), exponents

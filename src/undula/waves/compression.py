@@ -1,0 +1,110 @@
+"""Initial conditions in few bytes: a linear transform, one step of rounding, and entropy coding.
+
+The transform makes an error in any direction equally harmful to the decoded image, and then takes
+the principal components of the patches. What is stored is whole numbers, whose product is exact.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undula.errors import UndulaError
+from undula.storage.packing import pack, unpack
+from undula.waves.model import HiddenWaves
+
+SIDE = 16
+"""In patches, of the centre of the image from which the decoder's sensitivity is measured."""
+BASIS_LEVELS = 24
+"""Of a direction's largest entry."""
+
+
+class Coded(NamedTuple):
+    """The latent of a patch is mean + (counts * steps) @ basis."""
+
+    counts: np.ndarray
+    """(directions, patches)"""
+    basis: np.ndarray
+    """(directions, numbers in a patch), whole numbers."""
+    steps: np.ndarray
+    mean: np.ndarray
+    """float16, both."""
+
+    def latent(self, shape: tuple[int, ...]) -> np.ndarray:
+        flat = self.mean + (self.counts.T * self.steps.astype(float)) @ self.basis
+        return flat.reshape(shape).astype(np.float16)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        whole = np.concatenate([self.basis.ravel(), self.counts.ravel()]).astype(float)
+        packed = pack(whole, _groups(len(self.steps), len(self.mean), self.counts.shape[1]))
+        return {"coded": packed, "steps": self.steps, "mean": self.mean}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], patches: int) -> Self:
+        (directions,), (numbers,) = arrays["steps"].shape, arrays["mean"].shape
+        whole = unpack(arrays["coded"], _groups(directions, numbers, patches), np.float64)
+        basis, counts = np.split(whole, [directions * numbers])
+        parts = counts.reshape(directions, patches), basis.reshape(directions, numbers)
+        return cls(*parts, arrays["steps"], arrays["mean"])
+
+
+def _groups(directions: int, numbers: int, patches: int) -> np.ndarray:
+    return np.array([directions * numbers, *[patches] * directions])
+
+
+def compress(
+    model: HiddenWaves, latent: Tensor, size: int, file_size: Callable[[Coded], int]
+) -> Coded:
+    """The finest coding of (rows, columns, M, C) whose file has at most `size` bytes."""
+    flat = latent.flatten(0, 1).flatten(1).double().numpy()
+    mean = flat.mean(0).astype(np.float16)
+    values, vectors = np.linalg.eigh(_sensitivity(model, latent))
+    root = vectors * np.sqrt(values.clip(1e-6 * values[-1] + 1e-30))
+    whitened = (flat - mean) @ root
+    energies, components = np.linalg.eigh(whitened.T @ whitened)
+    directions = components.T[::-1] @ np.linalg.inv(root)
+    lengths = np.abs(directions).max(1) / BASIS_LEVELS
+    basis = np.rint(directions / lengths[:, None])
+
+    def coded(step: float, count: int) -> Coded:
+        steps = (step * lengths[:count]).clip(1e-7, 6e4).astype(np.float16)
+        exact = np.linalg.lstsq((steps[:, None] * basis[:count] @ root).T, whitened.T)[0]
+        # Rounding a little towards zero saves more bits than it adds error.
+        return Coded(np.trunc(exact + 0.42 * np.sign(exact)), basis[:count], steps, mean)
+
+    def error(candidate: Coded) -> float:
+        return float(np.square((candidate.latent(flat.shape) - flat) @ root).sum())
+
+    best = coded(1, 0)
+    if (least := file_size(best)) > size:
+        raise UndulaError(f"size is {size:,} bytes; this image needs at least {least}.")
+    # Each direction costs its row of the basis, so the weak ones may not be worth having.
+    for count in np.unique(np.geomspace(1, min(flat.shape), 14).round().astype(int)):
+        high = 2 * math.sqrt(energies[-1]) + 1e-30
+        low, found = high * 2.0**-20, best
+        for _ in range(16):
+            middle = math.sqrt(low * high)
+            if file_size(candidate := coded(middle, count)) <= size:
+                high, found = middle, candidate
+            else:
+                low = middle
+        best = min(best, found, key=error)
+    return best
+
+
+def _sensitivity(model: HiddenWaves, latent: Tensor) -> np.ndarray:
+    """The matrix whose quadratic form turns a patch's error into the image's squared error."""
+    rows, columns = (slice(max(n - SIDE, 0) // 2, (n + SIDE) // 2) for n in latent.shape[:2])
+    centre = latent[None, rows, columns].float().to(model.device).requires_grad_()
+    generator = torch.Generator().manual_seed(0)
+    gradients: list[Tensor] = []
+    with torch.enable_grad(), model.evaluating():
+        image = model.decode(centre)
+        for _ in range(max(4, math.ceil(16 * centre[0, 0, 0].numel() / centre.shape[:3].numel()))):
+            noise = torch.randn(image.shape, generator=generator).to(image)
+            gradients += torch.autograd.grad(image, centre, noise, retain_graph=True)
+    samples = torch.cat(gradients).flatten(0, 2).flatten(1).cpu().double().numpy()
+    return samples.T @ samples / len(samples)
