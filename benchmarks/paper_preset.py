@@ -16,6 +16,7 @@ from torch.nn import functional
 
 import undula
 from undula.fitting.api import read_signal, start_fit
+from undula.fitting.census import Census
 from undula.fitting.driver import Status
 from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
@@ -25,7 +26,7 @@ from undula.nn import FKAN
 def quality(image: Path, epochs: list[int]) -> None:
     """One run. The rate follows the 500-epoch schedule, so a stop on the way is a shorter run."""
     options = FitOptions(preset="paper", epochs=max(epochs))
-    problem = Problem.pose(read_signal(image), options)
+    problem = Problem.pose(Census.take(read_signal(image)), options)
     fit = start_fit(problem, options)
 
     def report(status: Status) -> None:

@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 from undula.evaluation.dct import CosineBands
 from undula.evaluation.metrics import psnr
 from undula.fitting.api import read_signal
+from undula.fitting.census import Census
 from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
 
 
 def bands_of(array, **options):
-    return CosineBands(Problem.pose(read_signal(array), FitOptions(**options)))
+    return CosineBands(Problem.pose(Census.take(read_signal(array)), FitOptions(**options)))
 
 
 def test_every_band_together_is_the_signal(photo):

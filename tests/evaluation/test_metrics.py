@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from undula.evaluation import metrics
 from undula.evaluation.metrics import psnr, ssim
+from undula.signals import windows
 
 
-@pytest.mark.parametrize("slab", [2**21, 100])
-def test_scores_agree_with_scikit_image(photo, slab, monkeypatch):
-    monkeypatch.setattr(metrics, "SLAB_VALUES", slab)
+@pytest.mark.parametrize("block", [2**21, 100])
+def test_scores_agree_with_scikit_image(photo, block, monkeypatch):
+    monkeypatch.setattr(windows, "BLOCK_VALUES", block)
     noisy = (photo + np.random.default_rng(0).normal(0, 9, photo.shape)).clip(0, 255).astype("u1")
     wang = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": -1}
     assert psnr(photo, noisy) == pytest.approx(peak_signal_noise_ratio(photo, noisy))

@@ -9,12 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import undula
-from undula.fields import rendering
 from undula.fields.field import Frame
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
 from undula.kernels.network import Network
-from undula.signals import from_array
+from undula.signals import from_array, windows
 
 
 def random_field(shape, counts, overlap=1.5):
@@ -97,12 +96,12 @@ def test_regions_and_blocks_are_parts_of_the_whole(scale, monkeypatch):
     cut = slice(int(10 * scale), int(30 * scale)), slice(int(4 * scale), None)
     part = field.render(scale, region=[(10, 30), slice(4, None)])
     np.testing.assert_allclose(part, whole[cut], atol=1e-5)
-    monkeypatch.setattr(rendering, "BLOCK_VALUES", 200)
+    monkeypatch.setattr(windows, "BLOCK_VALUES", 200)
     np.testing.assert_allclose(field.render(scale), whole, atol=1e-5)
 
 
 def test_rendering_needs_little_memory_beyond_its_result(monkeypatch):
-    monkeypatch.setattr(rendering, "BLOCK_VALUES", 2**16)
+    monkeypatch.setattr(windows, "BLOCK_VALUES", 2**16)
     field = random_field((40, 60), (3, 4))
     field.render()
     tracemalloc.start()

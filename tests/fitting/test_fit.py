@@ -11,9 +11,8 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import undula
 from undula.fitting import tiles
-from undula.fitting.crew import Crew
 from undula.fitting.ladder import build_ladder, grow
-from undula.kernels import fused, reference
+from undula.kernels import fused
 from undula.kernels.network import Points
 
 
@@ -121,22 +120,6 @@ def test_growing_keeps_the_function(axes, rung, rise):
     points = Points.scattered(rng.uniform(-3, 3, (axes, 50)))
     grown = fused.evaluate(new, grow(old, weights, new, rng), points)
     np.testing.assert_allclose(grown, fused.evaluate(old, weights, points), atol=1e-5)
-
-
-def test_the_device_path_fits_as_well_as_the_kernel(photo, monkeypatch):
-    options = {"params": 1500, "epochs": 60, "threads": 1}
-    expected = undula.fit(photo[:48, :64], **options).report["psnr"]
-    cpu = torch.device("cpu")
-    monkeypatch.setattr(Crew, "_train", lambda crew, jobs: reference.train(jobs, crew._stop, cpu))
-    assert undula.fit(photo[:48, :64], **options).report["psnr"] == pytest.approx(expected, abs=0.7)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_reaches_a_goal(photo):
-    field = undula.fit(photo, psnr=35, device="cuda")
-    assert field.report["reached"]
-    points = torch.rand(100, 2) * 90
-    torch.testing.assert_close(field(points), field.cuda()(points).cpu(), atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize("picture", [data.astronaut, data.coffee])

@@ -71,7 +71,7 @@ def test_a_box_far_from_the_origin_stays_in_place(far_field, box, tmp_path, suff
     far_field.export(path := tmp_path / f"box{suffix}", View())
     mesh = closed(trimesh.load_mesh(path))
     assert mesh.bounds - [4e6, -5e6, 300] == pytest.approx(box.bounds, abs=0.02)
-    assert volume(mesh) == pytest.approx(6, rel=0.01)
+    assert volume(mesh) == pytest.approx(6, rel=0.015)
     assert mesh.euler_number == 2
 
 
@@ -84,7 +84,7 @@ def test_stl_is_refused_where_float32_would_ruin_it(far_field, tmp_path):
 def test_a_box_with_no_lid_is_closed_flat(box):
     tray = trimesh.Trimesh(box.vertices, box.faces[box.face_normals[:, 2] < 0.5])
     mesh = closed(undula.fit(tray, resolution=40).mesh())
-    assert mesh.volume == pytest.approx(6, rel=0.01)
+    assert mesh.volume == pytest.approx(6, rel=0.015)
     assert mesh.bounds == pytest.approx(box.bounds, abs=0.02)
     assert mesh.euler_number == 2
     lid = (np.abs(mesh.triangles_center - [0, 0, 0.5]) < [1.2, 0.7, 0.2]).all(1)

@@ -10,7 +10,7 @@ from undula.kernels.network import Network
 
 TRUST = 0.85
 """The power on a tile's measured hardness, which also reflects its luck."""
-PRICE = 0.4
+PRICE = 0.34
 """In thresholds. A last parameter saves about two of them, and takes about five bits."""
 
 

@@ -10,7 +10,7 @@ from undula.kernels.network import Network
 
 MAX_PARAMETERS = 12_000
 """Of a tile. Beyond it, the kernel's workspace outgrows the L2 cache."""
-FIRST_WIDTH = 1.7
+FIRST_WIDTH = 2.1
 """Of the first sine layer, beside the others."""
 PER_UNIT = 0.22, 0.17
 """Harmonics an axis for each unit of the first sine layer: if it is the only one, and if not."""

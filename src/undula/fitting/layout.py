@@ -12,7 +12,7 @@ from undula.signals.windows import Samples
 SAMPLES, SAMPLES_ON_ONE_AXIS = 1024, 256
 """In the smallest tiles."""
 PRICED_SAMPLES = 1.6
-"""A factor on them where bits have a price: a larger network gets more from each."""
+"""A factor on them for images and sound under a price: a larger network gets more from a bit."""
 LEAST_PER_TILE = 100
 """Parameters. A smaller budget gets fewer tiles."""
 GLIMPSE = 2048
@@ -35,7 +35,7 @@ def choose_tiling(
     axes = max(1, sum(size > 1 for size in shape))
     samples: float = SAMPLES if axes > 1 else SAMPLES_ON_ONE_AXIS
     samples /= math.sqrt(np.clip(density, 1 / 64, 1))
-    samples *= PRICED_SAMPLES if priced else 1
+    samples *= PRICED_SAMPLES if priced and axes < 3 else 1
     while math.prod(counts := _counts(shape, samples)) > max(budget / LEAST_PER_TILE, 1):
         samples *= 1.25
     spacing = np.clip(min(density, detail), 1e-4, 1) ** (-1 / axes)

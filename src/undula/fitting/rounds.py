@@ -16,7 +16,7 @@ from undula.fitting.crew import Crew, Outcome
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.journal import Journal
 from undula.fitting.options import FitOptions
-from undula.fitting.sizing import file_size, step_back
+from undula.fitting.sizing import choose_states, file_size
 from undula.fitting.sources import Source
 from undula.fitting.tiles import Task, Tile
 from undula.kernels.network import Network
@@ -27,6 +27,8 @@ class Rounds(ABC):
     tiles: list[Tile]
     priced: bool
     """Whether training rounds the weights."""
+    least_steps = 0
+    """Of a tile in a round, however few epochs are left."""
 
     def __init__(
         self,
@@ -68,12 +70,10 @@ class Rounds(ABC):
             deadline.cancel()
 
     def field(self) -> Field:
-        tiles = list(self.tiles)
-        histories = [self._earlier.get(index, []) for index in range(len(tiles))]
-        while self.options.size and (over := -self._spare_bits(tiles)) > 0:
-            if not step_back(tiles, histories, over):
-                break
-        return self._assemble(tiles)
+        if not self.options.size:
+            return self._assemble(self.tiles)
+        histories = [[*self._earlier.get(i, []), tile] for i, tile in enumerate(self.tiles)]
+        return self._assemble(choose_states(histories, self._spare_bits))
 
     def _spare_bits(self, tiles: Sequence[Tile]) -> float:
         if not self.options.size:
@@ -95,14 +95,15 @@ class Rounds(ABC):
     ) -> None:
         """One round, within `share` of the time and the epochs left; with `stretch`, filling it.
 
-        It fills `shown` of the progress bar's remainder. A `vital` round is not paced by the clock,
-        and leaves out no tile.
+        It fills `shown` of the progress bar's remainder. A `vital` round is not paced by the clock.
         """
         self.rounds += 1
         if self.options.epochs and tasks:
             pace = share * self._steps_left() / sum(task.steps for task in tasks)
             pace, stretch = pace if stretch else min(pace, 1), False
-            tasks = [task._replace(steps=max(task.steps * pace, vital)) for task in tasks]
+            tasks = [
+                task._replace(steps=max(task.steps * pace, self.least_steps)) for task in tasks
+            ]
         waiting = {task.number: task for task in tasks if task.steps >= 1}
         bar = shown * (1 - self._shown) / max(sum(task.cost for task in waiting.values()), 1)
         tasks = list(waiting.values())

@@ -1,7 +1,7 @@
 """Keeping a file within the size that was asked for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from undula.errors import UndulaError
 from undula.fields.field import Field
@@ -12,6 +12,7 @@ from undula.storage.container import to_bytes
 
 LEAST_SHARE = 0.95
 """Of the size, that a file should use."""
+SWAPS = 8
 BITS_PER_WEIGHT = 5.0
 """To plan with, before any tile has been trained."""
 
@@ -23,7 +24,7 @@ def file_size(field: Field, options: FitOptions) -> int:
         "ssim": 1 / math.sqrt(7),
         "max_error": 123.0 if field.description.dtype[0] in "biu" else math.e * 1e-7,
         "filled": math.prod(field.description.shape) // 3,
-        "epochs": 12345.67,
+        "epochs": 1234.56,
         "reached": False,
         "interrupted": True,
         "fingerprint": "5c0e93a7d1f48b62e07ac951",
@@ -38,16 +39,39 @@ def check_size(least: int, options: FitOptions) -> None:
         )
 
 
-def step_back(tiles: list[Tile], histories: Sequence[Sequence[Tile]], bits: float) -> bool:
-    """Save about so many bits by giving tiles earlier states, at the least cost in error.
+def choose_states(
+    histories: Sequence[Sequence[Tile]], spare_bits: Callable[[Sequence[Tile]], float]
+) -> list[Tile]:
+    """Each tile's last state, or earlier ones where that keeps the size or uses it better."""
+    tiles = [history[-1] for history in histories]
+    while (spare := spare_bits(tiles)) < 0:
+        if not _step_back(tiles, histories, -spare):
+            return tiles
+    for _ in range(SWAPS):
+        offers = [
+            (state.error - tile.error, index, number)
+            for index, (tile, history) in enumerate(zip(tiles, histories, strict=True))
+            for number, state in enumerate(history)
+            if state.error < tile.error and state.bits - tile.bits < spare
+        ]
+        if not offers:
+            break
+        _, index, number = min(offers)
+        trial = [*tiles[:index], histories[index][number], *tiles[index + 1 :]]
+        if (left := spare_bits(trial)) >= 0:
+            tiles, spare = trial, left
+        else:
+            spare = trial[index].bits - tiles[index].bits
+    return tiles
 
-    Returns whether any tile had a smaller one.
-    """
+
+def _step_back(tiles: list[Tile], histories: Sequence[Sequence[Tile]], bits: float) -> bool:
+    """Save about so many bits at the least cost in error. Returns whether any could be saved."""
     offers = sorted(
-        ((earlier.error - tile.error) / min(tile.bits - earlier.bits, bits), index, number)
+        ((state.error - tile.error) / min(tile.bits - state.bits, bits), index, number)
         for index, (tile, history) in enumerate(zip(tiles, histories, strict=True))
-        for number, earlier in enumerate(history)
-        if earlier.bits < tile.bits
+        for number, state in enumerate(history)
+        if state.bits < tile.bits
     )
     changed = set()
     for _, index, number in offers:

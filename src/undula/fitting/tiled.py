@@ -42,8 +42,8 @@ AIM, NEAR = 0.992, 0.975
 """Of the error or the bits allowed: where a round aims, and what is near enough."""
 LEAST_STEPS, TILES_PER_SECOND = 200, 320
 """What a time budget must allow: steps for every parameter, and each tile's own overhead."""
-DEEP_BELOW = 0.4, 0.8
-"""The density below which tiles get a fourth sine layer: without a price, and with one."""
+DEEP_BELOW = 0.4
+"""The density below which tiles get a fourth sine layer. Under a price, only images do."""
 TOP_UP = 0.6
 """A factor on the price in further rounds, without which few tiles would change."""
 SHRINKAGE = 0.1
@@ -84,7 +84,8 @@ class TiledFit(Rounds):
             self.priced = False  # Where parameters run out first, a price would only cost quality.
         tiling = survey.tiling
         extents = [size / count for size, count in zip(shape, tiling.counts, strict=True)]
-        deep = density < DEEP_BELOW[self.priced] and sum(size > 1 for size in shape) > 1
+        axes = sum(size > 1 for size in shape)
+        deep = axes == 2 if self.priced else axes > 1 and density < DEEP_BELOW
         self.ladder = build_ladder(extents, components, 3 + deep)
         self.allocator = Allocator(survey, self.ladder, budget - len(tiling))
         self.source = grid = source(tiling) if source else GridSource(problem, tiling)
@@ -141,7 +142,7 @@ class TiledFit(Rounds):
         rungs = allocator.nearest(SKETCH_SIZE * allocator.sizes[planned]).clip(1).clip(max=planned)
         self._price = outlook.price(threshold)
         share = SKETCH_SHARE / (1 + self.priced)
-        tasks = self._tasks(rungs, rungs > 0, share)
+        tasks = self._tasks(rungs, rungs > 0, self._price, share)
         if options.time and tasks:
             # Errors compare only after like training, so the pace is set once, not tile by tile.
             affordable = share * options.time * min(self.crew.workers, len(tasks)) * USUAL_SPEED
@@ -182,7 +183,10 @@ class TiledFit(Rounds):
                 sizes[wave].sum() / max(sizes[waiting].sum(), 1) if number + 1 < len(waves) else 1
             )
             self._train(
-                self._tasks(rungs, wave & (rungs > 0)), left * part, left * part, self._fills
+                self._tasks(rungs, wave & (rungs > 0), self._price),
+                left * part,
+                left * part,
+                self._fills,
             )
             left, waiting = left * (1 - part) / (1 - left * part), waiting & ~wave
             if (seen := ~waiting & (self._rungs() > 0)).any():
@@ -201,7 +205,7 @@ class TiledFit(Rounds):
     def _settle(self) -> None:
         """Further rounds, while the file is too large, or has room and misses the goal."""
         bounded, stalls = not (self.options.time or self.options.epochs), 0
-        price = self._price
+        sizes, usual = self.allocator.sizes, TOP_UP * self._price
         for number in range(MAX_ROUNDS if bounded or self.options.size else 10**6):
             spare, bits = self._spare_bits(self.tiles), self._bits().sum()
             change = AIM * (spare + bits) - bits
@@ -213,56 +217,54 @@ class TiledFit(Rounds):
             if spare < (1 - NEAR) * (spare + bits) or (excess := self._excess()) <= 1:
                 return
             current, errors = self._rungs(), self._errors()
-            outlook, sizes = Outlook(self.allocator, current, errors, 1.15), self.allocator.sizes
-            budget = min(
-                self.allocator.budget, sizes[current].sum() + change / BITS_PER_WEIGHT / 1.3
-            )
+            outlook = Outlook(self.allocator, current, errors, 1.15)
+            room = sizes[current].sum() + change / BITS_PER_WEIGHT / 1.5
+            lowest = outlook.for_size(min(self.allocator.budget, room))
             needed = self._threshold(self.allocator.survey)
-            if self.problem.goal:
-                needed = outlook.for_error(errors.sum() / excess * (0.98 if number else 0.995))
-            elif needed >= outlook.for_size(budget):
+            if self.problem.goal:  # Each round that falls short makes the next aim further.
+                needed = outlook.for_error(errors.sum() / excess * AIM ** min(1 + 2 * number, 20))
+                usual /= 3 if number > 1 else 1
+            elif needed >= lowest:
                 return
-            threshold = max(needed, outlook.for_size(budget))
-            rungs = outlook.rungs(threshold)
-            chosen, self._price = rungs > current, min(outlook.price(threshold), TOP_UP * price)
+            rungs = outlook.rungs(threshold := max(needed, lowest))
+            chosen, price = rungs > current, min(outlook.price(threshold), usual)
             if not chosen.any():
                 # No room to grow: the worst tiles train longer, and their bits get cheaper.
                 chosen, stalls = (current > 0) & (errors >= errors.mean()), stalls + 1
-                price /= 1 + min(3 * change / max(self._bits()[chosen].sum(), 1), 1)
-                self._price = TOP_UP * price
+                price = usual = usual / (
+                    1 + min(3 * change / max(self._bits()[chosen].sum(), 1), 1)
+                )
                 if not chosen.any() or (
                     bounded and stalls > MAX_ROUNDS_WITHOUT_GROWTH + self.priced
                 ):
                     return
-            factor = 1 if bounded else 2 ** min(stalls, 8)
-            self._train(
-                self._tasks(rungs, chosen, factor),
-                0.6 if self.options.size else 1,
-                0.8,
-                self._fills,
-            )
+            tasks = self._tasks(rungs, chosen, price, 1 if bounded else 2 ** min(stalls, 8))
+            tasks = [task._replace(worth=0) for task in tasks]
+            self._train(tasks, 0.6 if self.options.size else 1, 0.8, self._fills)
 
     def _shrink(self, bits: float) -> None:
-        """Retrain tiles at a higher price, those first whose bits save the least error."""
+        """Retrain tiles at a higher price, those first whose bits leave the least error."""
         own = self._bits()
         order = np.argsort(self._errors() / np.maximum(own, 1e-9), kind="stable")
         order = order[own[order] > 0]
         chosen = np.zeros(len(own), bool)
         chosen[order[: np.searchsorted(SHRINKAGE * own[order].cumsum(), bits) + 1]] = True
-        wanted = min(bits / max(own[chosen].sum(), 1), 0.5)
-        before, self._price = self._price, self._price * 2 ** (wanted / SHRINKAGE)
-        self._train(self._tasks(self._rungs(), chosen), 0.6, 0.8, self._fills)
-        if self._bits().sum() < own.sum() - bits / 2:
-            self._price = before
+        price = self._price * 2 ** (min(bits / max(own[chosen].sum(), 1), 0.5) / SHRINKAGE)
+        tasks = [task._replace(worth=3) for task in self._tasks(self._rungs(), chosen, price)]
+        self._train(tasks, 0.6, 0.8, self._fills)
+        if self._bits().sum() > own.sum() - bits / 2:
+            self._price = price
 
-    def _tasks(self, rungs: np.ndarray, chosen: np.ndarray, factor: float = 1) -> list[Task]:
+    def _tasks(
+        self, rungs: np.ndarray, chosen: np.ndarray, price: float = 0, factor: float = 1
+    ) -> list[Task]:
         """Larger networks converge later, and get more steps."""
         steps = GOAL_STEPS if self.steered else BUDGET_STEPS
         if self.priced:
             steps = SIZE_STEPS if self._fills else PRICED_STEPS
         networks = ((i, self.ladder[rungs[i]]) for i in np.flatnonzero(chosen).tolist())
         return [
-            self._task(index, n, factor * steps * (n.size / 1000) ** 0.3, max(self._price, 1e-30))
+            self._task(index, n, factor * steps * (n.size / 1000) ** 0.3, max(price, 1e-30))
             for index, n in networks
         ]
 

@@ -46,6 +46,8 @@ class Task(NamedTuple):
     seed: tuple[int, ...]
     price: float = 0.0
     """The error that a bit must save. With one, the weights end up rounded."""
+    worth: float = 1.0
+    """A factor on the price in judging whether the result is better."""
 
     @property
     def cost(self) -> float:
@@ -97,12 +99,10 @@ def prepare(
     lesson: Lesson,
     measure: Callable[[Network, np.ndarray], float],
     samples: float,
-    worth: float = 1,
 ) -> Attempt:
     """A job that gives the tile the task's network and trains it. It rescales the lesson's targets.
 
-    `measure` gives the error of a network with its weights, as a sum over so many `samples`. In
-    judging the result, a bit counts as `worth` times the price.
+    `measure` gives the error of a network with its weights, as a sum over so many `samples`.
     The optimiser sees targets of about unit size and a gained basis. Both are folded into the
     weights afterwards, so the stored network is the plain one.
     """
@@ -143,7 +143,7 @@ def prepare(
             bits = _rounded(network, trained, rounding.spacings) if rounding else 0.0
             error = measure(network, trained)
         if (
-            error + worth * task.price * (bits - tile.bits) < tile.error
+            error + task.worth * task.price * (bits - tile.bits) < tile.error
             and np.isfinite(trained).all()
         ):
             return Tile(network, trained, error, tile.caution, bits)

@@ -28,11 +28,16 @@ from undula.shapes.shell import Shell
 from undula.shapes.voxels import Voxels
 
 SIDES, TILES_ALONG = (24, 48), 12
+WIDEST = 80
+"""A tile's side grows past this only if the budget demands it."""
+SPARSENESS = 0.003
+"""About the parameters for each cell of the shell, times the surface's mean offset in cells."""
 OVERLAP = 1.5
 LEAST_SIZE, SKETCH_SIZE, USEFUL_SIZE = 100, 300, 700
 """Parameters of a tile with surface. A budget with less than the last for each gets fewer tiles."""
-GOAL_STEPS, BUDGET_STEPS = 1500, 10_000
-"""For a tile of 1,000 parameters: in one round towards a goal, and in all under `params` alone."""
+GOAL_STEPS, PRICED_STEPS, BUDGET_STEPS = 1500, 2500, 10_000
+"""For a tile of 1,000 parameters: in one round towards a goal, without a price and with one, and in
+all under a budget alone."""
 PLANS = (
     ((1, 1),),
     ((1, 0.7), (1, 1)),
@@ -44,26 +49,27 @@ PLANS = (
 ROUND_STEPS, ROUND_SKETCHES = 400, 2.5
 """What a round should have at the least, or preparing it and warming up would take most of it: a
 tile's steps, and its time in multiples of the sketch's."""
-PRICE = 0.05
+PRICE = 0.06
 """Of a bit, as a share of a tile's loss for each of its weights."""
 BITS_PER_WEIGHT, LEAST_BYTES = 7.0, 300
 """To plan a size with, and what the weights of a shape's smallest field may take."""
 MAX_ROUNDS, MAX_CLEANINGS = 12, 3
 
 
-def choose_tiling(shape: tuple[int, ...], shell: Shell, budget: float) -> Tiling:
+def choose_tiling(shape: tuple[int, ...], shell: Shell, budget: float, expected: float) -> Tiling:
     side = float(np.clip(max(shape) / TILES_ALONG, *SIDES))
     while True:
         counts = tuple(max(1, round(size / side)) for size in shape)
         tiling = Tiling(shape, counts, tuple(min(OVERLAP, size / 2) for size in shape))
         needed = 2 * len(tiling) + USEFUL_SIZE * len(find_patches(tiling, shell.cells[::7]))
-        if needed <= budget or len(tiling) == 1:
+        if (needed <= budget and (needed <= expected or side > WIDEST)) or len(tiling) == 1:
             return tiling
         side *= 1.1
 
 
 class ShapeFit(Rounds):
     source: ShapeSource
+    least_steps = 1
 
     def __init__(
         self, voxels: Voxels, shell: Shell, frame: Frame, options: FitOptions, goal: float | None
@@ -78,7 +84,12 @@ class ShapeFit(Rounds):
             bare = ShapeField(frame, TiledField(frame, whole, [network], np.ones(1, np.float32)))
             check_size((header := file_size(bare, options)) + LEAST_BYTES, options)
             affordable = 8 * (options.size - header) / BITS_PER_WEIGHT
-        tiling = choose_tiling(voxels.shape, shell, min(budget - frame.size, affordable))
+        expected = math.inf
+        if self.priced and goal:
+            # A loose goal needs few parameters, and few large tiles make better use of them.
+            offset = (1 - goal + 1e-9) * self.volume / len(shell.cells)
+            expected = max(len(shell.cells) * SPARSENESS / offset, 8 * USEFUL_SIZE)
+        tiling = choose_tiling(voxels.shape, shell, min(budget - frame.size, affordable), expected)
         self.source = ShapeSource(voxels, shell, tiling)
         self.active = np.array(list(self.source.records))
         """The tiles with surface. Each of the others is a constant."""
@@ -151,6 +162,7 @@ class ShapeFit(Rounds):
 
     def _reach(self, goal: float) -> None:
         self._sketch()
+        steps = PRICED_STEPS if self.priced else GOAL_STEPS
         bounded, cleanings, stalls = not (self.options.time or self.options.epochs), 0, 0
         while not self.crew.halted and self._steps_left() >= len(self.active):
             if bounded and self.rounds == MAX_ROUNDS:
@@ -169,11 +181,11 @@ class ShapeFit(Rounds):
                     return
                 rungs = self._grown(min(1.1 * self.sizes[current].sum(), self._affordable()))
             else:
-                growth = np.clip(((1 - iou) / allowed) ** 0.4, 1.2, 2.5)
+                growth = np.clip(((1 - iou) / allowed) ** 0.4, 1.1, 2.5)
                 rungs = self._grown(min(growth * self.sizes[current].sum(), self._affordable()))
                 chosen = (rungs > current) | (errors >= errors.mean() / 2) | sketched
                 stalls += (rungs == current).all()
-            tasks = self._tasks(rungs, GOAL_STEPS * (1 if bounded else 2 ** min(stalls, 8)))
+            tasks = self._tasks(rungs, steps * (1 if bounded else 2 ** min(stalls, 8)))
             self._train([t for t, c in zip(tasks, chosen, strict=True) if c], 0.7, shown=0.5)
 
     def _grown(self, total: float) -> np.ndarray:

@@ -33,8 +33,8 @@ STRAY_COST = 10
 """Of a wrong cell away from the surface, which shows as a speck or a bubble."""
 FIRST_LOSS = 0.01
 """About the squared error, in cells, that a first lesson leaves."""
-RATE = 0.5
-"""A factor on the learning rate of images."""
+RATE, PRICED_RATE = 0.5, 0.35
+"""Factors on the learning rate of images."""
 
 
 def find_patches(tiling: Tiling, cells: np.ndarray) -> dict[int, np.ndarray]:
@@ -149,9 +149,9 @@ class ShapeSource:
 
         if task.price:
             loss = _expected_loss(tile, task.network, lesson) * len(patch.cells)
-            task = task._replace(price=task.price * loss / task.network.size)
-        attempt = prepare(task, lesson, measure, len(patch.cells), worth=0)
-        attempt.job.rates[:] *= RATE
+            task = task._replace(price=task.price * loss / task.network.size, worth=0)
+        attempt = prepare(task, lesson, measure, len(patch.cells))
+        attempt.job.rates[:] *= PRICED_RATE if task.price else RATE
         return attempt
 
     def _depths(self, points: np.ndarray) -> np.ndarray:

@@ -35,6 +35,7 @@ _PHRASES = (
     b'"nifti":{"cal_max":0.0,"cal_min":0.0,"datatype":"dim_info":0,"intent_code":0,"intent_p1":0.0,'
     b'"qform":[["qform_code":1,"sform":[[]],"sform_code":1,"slice_code":0,"slice_duration":0.0,'
     b'"slice_end":0,"slice_start":0,"toffset":0.0,"version":1,"xyzt_units":},"spacing":["unit":"mm"'
+    b'"interrupted":true,"max_error":"reached":false,"ssim":0."reached":null,"ssim":0."counts":"int8"'
     b'"volume""array""float32""float64""int16""bool""iou":0.99"corrected""inner":"tiled",'
     b'["corrections","|u1",["correction steps","<f8",["weights","<f4",["constants","<f4",['
     b'{"arrays":[["offset","<f8",[3]],["scale","<f8",[3]],["tile networks","|u1",['

@@ -32,7 +32,9 @@ def workers(threads: int, most: int) -> Iterator[ThreadPoolExecutor]:
     before, count = torch.get_num_threads(), min(threads, most)
     torch.set_num_threads(threads // count)
     try:
-        with torch.enable_grad(), ThreadPoolExecutor(count) as pool:
+        # A new thread would otherwise run its first products with the libraries' own defaults.
+        pool = ThreadPoolExecutor(count, "", torch.set_num_threads, (threads // count,))
+        with torch.enable_grad(), pool:
             yield pool
     finally:
         torch.set_num_threads(before)

@@ -1,0 +1,67 @@
+"""The batched path: on the CPU always, and on each other device that is present."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+import undula
+from undula.fields.field import Field
+from undula.fitting import crew, rounds
+from undula.signals import Grid, from_array
+from undula.waves import HiddenWaves
+from undula.waves.latent import LatentImage
+
+on_each_device = pytest.mark.parametrize(
+    "device",
+    [
+        pytest.param(name, marks=pytest.mark.skipif(not found, reason=f"needs a {name} device"))
+        for name, found in (("cuda", torch.cuda.is_available()), ("mps", torch.mps.is_available()))
+    ],
+)
+
+
+@pytest.mark.parametrize("budget", [{"params": 1500}, {"size": 1500}])
+def test_batches_fit_as_well_as_the_kernel(photo, monkeypatch, budget):
+    options = budget | {"epochs": 100, "threads": 1}
+    expected = undula.fit(photo[:64, :96], **options).report["psnr"]
+    monkeypatch.setattr(rounds, "Crew", partial(crew.Crew, batched=True))
+    assert undula.fit(photo[:64, :96], **options).report["psnr"] == pytest.approx(expected, abs=1)
+
+
+def test_batches_are_sized_to_the_memory(photo, monkeypatch):
+    sizes, train = [], crew.batched.train
+    monkeypatch.setattr(
+        crew.batched, "train", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
+    )
+    monkeypatch.setattr(rounds, "Crew", partial(crew.Crew, batched=True))
+    undula.fit(photo, epochs=2)
+    roomy, sizes[:] = max(sizes), []
+    monkeypatch.setattr(crew, "HOST_BYTES", 4 << 20)
+    undula.fit(photo, epochs=2)
+    assert max(sizes) < roomy
+
+
+def test_rendering_in_plain_pytorch_gives_the_kernels_values(photo, monkeypatch):
+    field, grid = undula.fit(photo, psnr=30), Grid((50, 70), (0.3, 0.1), (1.7, 0.6))
+    expected = np.asarray(field.outputs(grid))
+    monkeypatch.setattr(type(field), "tile_values", Field.tile_values)
+    np.testing.assert_allclose(field.outputs(grid), expected, atol=1e-5)
+
+
+@on_each_device
+@pytest.mark.parametrize("options", [{}, {"full_precision": True}, {"model": "siren"}])
+def test_a_field_fitted_on_a_device_renders_alike_on_both(photo, device, options, tmp_path):
+    undula.fit(photo, psnr=33, device=device, **options).save(tmp_path / "a.und")
+    field = undula.load(tmp_path / "a.und")
+    assert field.report["reached"]
+    here, there = field.render().astype(int), field.to(device).render()
+    assert np.abs(here - there).max() <= 1
+    assert np.mean(here != there) < 0.002
+
+
+@on_each_device
+def test_hidden_waves_decode_alike_on_both(photo, device):
+    latent = LatentImage.encode(from_array(photo), HiddenWaves.from_pretrained().to(device))
+    assert np.abs(latent.decode().astype(int) - latent.decode(device=device)).max() <= 2
