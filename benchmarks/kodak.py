@@ -1,118 +1,157 @@
-"""The tiled FKAN on a folder of photographs. Every figure is of the saved file, loaded again.
+"""The parts of `performance.py` that fit the Kodak photographs to a budget or a goal."""
 
-    python benchmarks/kodak.py DATA/kodak --yardstick tiled_fkan.py
-
-The yardstick is a script that takes an image and `--seconds`, and prints JSON with `psnr`.
-Each fit prints a JSON line on stderr, and each part a summary on stdout.
-"""
-
-import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from argparse import Namespace
 from pathlib import Path
 
+import hash_grid
 import numpy as np
 import torch
+from harness import PAPER_PARAMETERS, command, each, kodak, pixels, saved_fit, table
 from PIL import Image
 
-import undula
 from undula.evaluation.metrics import psnr, ssim
+from undula.evaluation.trials import dct_trial
+from undula.fitting.api import open_subject
+from undula.fitting.options import FitOptions
 
-PAPER_PARAMETERS = 436_367
-YARDSTICK_SECONDS = 20
+YARDSTICK_SECONDS, SAMPLE = 20, 4
+"""The slowest parts take every so many images."""
 
 
-def pixels(path: Path) -> np.ndarray:
-    return np.array(Image.open(path))
-
-
-def saved_fit(image: np.ndarray, **options: float) -> tuple[undula.Field, dict[str, float]]:
-    fitted = undula.fit(image, **options)
-    with tempfile.TemporaryDirectory() as folder:
-        fitted.save(path := Path(folder, "field.und"))
-        field, size = undula.load(path), path.stat().st_size
-    start = time.perf_counter()
-    rendered = field.render()
-    return field, {
-        "render seconds": time.perf_counter() - start,
-        "seconds": fitted.seconds,
+def fit(image: np.ndarray, **options: object) -> dict:
+    field, figures = saved_fit(image, **options)
+    start, rendered = time.perf_counter(), field.render()
+    seconds = time.perf_counter() - start
+    return figures | {
+        "render": seconds,
         "psnr": psnr(image, rendered),
         "ssim": ssim(image, rendered),
-        "parameters": field.parameter_count,
-        "bytes": size,
     }
 
 
-def yardstick(path: Path, args: argparse.Namespace) -> dict[str, float]:
-    command = [sys.executable, args.yardstick, path, "--seconds", str(YARDSTICK_SECONDS)]
-    theirs = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-    result = {"yardstick psnr": theirs["psnr"]}
-    for part in (4, 16):
-        ours = saved_fit(pixels(path), params=PAPER_PARAMETERS, time=YARDSTICK_SECONDS / part)[1]
-        result |= {
-            f"{key} in 1/{part} of its time": ours[key] for key in ("psnr", "ssim", "seconds")
-        }
-    return result
+def dct(path: Path, parameters: int) -> float:
+    options = FitOptions(params=parameters)
+    return dct_trial(open_subject(path, None, options).pose(), options, [])[0]["psnr"]
 
 
-def default(path: Path, _: argparse.Namespace) -> dict[str, float]:
-    return saved_fit(pixels(path))[1]
+def equal(args: Namespace) -> str:
+    def measure(path: Path) -> dict:
+        image, row = pixels(path), {"Whole-image DCT, 0": dct(path, PAPER_PARAMETERS)}
+        if args.yardstick:
+            line = [sys.executable, args.yardstick, path, "--seconds", str(YARDSTICK_SECONDS)]
+            theirs = json.loads(subprocess.run(line, check=True, capture_output=True).stdout)
+            row[f"Yardstick, {YARDSTICK_SECONDS}"] = theirs["psnr"]
+        row["Hash grid, 5"] = hash_grid.train(image, PAPER_PARAMETERS, 5)
+        for seconds in (YARDSTICK_SECONDS / 8, YARDSTICK_SECONDS / 4):
+            row[f"Undula, {seconds:g}"] = fit(image, params=PAPER_PARAMETERS, time=seconds)["psnr"]
+        return row
+
+    columns = each(measure, kodak(args.data))
+    rows = [
+        (*name.split(", "), *(f"{db.mean():.2f}" for db in (column, column[::SAMPLE])))
+        for name, column in columns.items()
+    ]
+    return table(["Method", "Training (s)", "PSNR (dB)", "On every fourth image"], rows)
 
 
-def large(path: Path, _: argparse.Namespace) -> dict[str, float]:
-    return saved_fit(pixels(path), params=PAPER_PARAMETERS, time=60)[1]
+def _budget(paths: list[Path], parameters: int, seconds: float) -> str:
+    def measure(path: Path) -> dict:
+        return fit(pixels(path), params=parameters, time=seconds) | {"dct": dct(path, parameters)}
+
+    means = {key: column.mean() for key, column in each(measure, paths).items()}
+    figures = "{psnr:.2f}|{ssim:.4f}|{dct:.2f}".format(**means).split("|")
+    names = ["Images", "Parameters", "Training (s)", "PSNR (dB)", "SSIM", "The DCT's PSNR (dB)"]
+    return table(names, [(len(paths), f"{parameters:,}", seconds, *figures)])
 
 
-def small(path: Path, _: argparse.Namespace) -> dict[str, float]:
-    return saved_fit(pixels(path), params=100_000, time=20)[1]
+def small(args: Namespace) -> str:
+    return _budget(kodak(args.data), 100_000, 5)
 
 
-def upscale(path: Path, _: argparse.Namespace) -> dict[str, float]:
-    """Fit at half size, render at full size, and compare with PyTorch's bicubic interpolation."""
-    full, half = pixels(path), np.array(Image.open(path).reduce(2))
-    planes = torch.tensor(half).permute(2, 0, 1)[None].float()
-    bicubic = torch.nn.functional.interpolate(planes, scale_factor=2, mode="bicubic")
-    theirs = psnr(full, bicubic[0].permute(1, 2, 0).round().clamp(0, 255).numpy())
-    field, fitted = saved_fit(half, psnr=48)
-    ours = psnr(full, field.render(2))
-    return {"psnr at half size": fitted["psnr"], "psnr": ours, "over bicubic": ours - theirs}
+def large(args: Namespace) -> str:
+    return _budget(kodak(args.data, SAMPLE), PAPER_PARAMETERS, 60)
 
 
-def commands(path: Path, _: argparse.Namespace) -> dict[str, float]:
-    """What the command line adds to a fit, in seconds."""
+def default(args: Namespace) -> str:
+    paths, rows = kodak(args.data), []
+    pngs = sum(path.stat().st_size for path in paths)
+    for name, options in (("None", {}), ("`--full-precision`", {"full_precision": True})):
+        c = each(lambda path, options=options: fit(pixels(path), **options), paths)
+        seconds = (
+            f"{np.median(c['seconds']):.1f} ({c['seconds'].min():.1f} to {c['seconds'].max():.1f})"
+        )
+        size = f"{c['bytes'].sum() / 1e6:.2f} MB, {c['bytes'].sum() / pngs:.0%} of the PNGs"
+        quality = f"{c['psnr'].min():.2f} to {c['psnr'].max():.2f}"
+        rows.append(
+            (
+                name,
+                quality,
+                seconds,
+                f"{np.median(c['parameters']):,.0f}",
+                size,
+                f"{np.median(c['render']):.2f}",
+            )
+        )
+    return table(
+        ["Options", "PSNR (dB)", "Training (s)", "Parameters", "All files", "Rendering (s)"], rows
+    )
 
-    def timed(*arguments: object) -> tuple[float, bytes]:
-        start, command = time.perf_counter(), [sys.executable, "-m", "undula", *map(str, arguments)]
-        printed = subprocess.run(command, check=True, capture_output=True).stdout
-        return time.perf_counter() - start, printed
 
-    with tempfile.TemporaryDirectory() as folder:
-        whole, printed = timed("fit", path, "-o", Path(folder, "a.und"), "--time", 0.5, "--json")
-    return {"help": timed("--help")[0], "beyond the fit": whole - json.loads(printed)["seconds"]}
+def race(args: Namespace) -> str:
+    """Both are told their time beforehand, so that their rates can fall to zero at its end."""
+
+    def measure(path: Path) -> dict:
+        image = pixels(path)
+        needed = saved_fit(image, full_precision=True)[1]["parameters"]
+        parameters = max(PAPER_PARAMETERS, round(1.5 * needed))
+        for seconds in 0.25 * 2 ** np.arange(0, 6, 0.5):
+            if (ours := fit(image, params=parameters, time=seconds)["psnr"]) >= 40:
+                break
+        theirs = hash_grid.train(image, parameters, 5 * seconds)
+        return {"parameters": parameters, "seconds": seconds, "ours": ours, "theirs": theirs}
+
+    c = each(measure, kodak(args.data, 2))
+    row = [
+        len(c["ours"]),
+        f"{np.median(c['seconds']):.2f} s ({c['seconds'].min():.2f} to {c['seconds'].max():.2f})",
+    ]
+    row += [f"{c[key].mean():.2f} dB, {(c[key] >= 40).sum()} at 40" for key in ("ours", "theirs")]
+    return table(["Images", "Undula's time", "Undula", "Hash grid in five times that"], [row])
 
 
-PARTS = {part.__name__: part for part in (yardstick, default, upscale, commands, small, large)}
+def upscale(args: Namespace) -> str:
+    def measure(path: Path) -> dict:
+        full, half = pixels(path), np.array(Image.open(path).reduce(2))
+        planes = torch.tensor(half).permute(2, 0, 1)[None].float()
+        bicubic = torch.nn.functional.interpolate(planes, scale_factor=2, mode="bicubic")
+        theirs = psnr(full, bicubic[0].permute(1, 2, 0).round().clamp(0, 255).numpy())
+        return {"ours": psnr(full, saved_fit(half, psnr=48)[0].render(2)), "bicubic": theirs}
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--yardstick", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    args = parser.parse_args()
-    if "yardstick" in args.parts and not args.yardstick:
-        parser.error("give --yardstick, or leave that part out with --parts")
-    for name in args.parts:
-        rows = []
-        for path in sorted(args.folder.glob("*.png"))[: 3 if name == "commands" else None]:
-            rows.append(PARTS[name](path, args))
-            print(json.dumps({"part": name, "image": path.name} | rows[-1]), file=sys.stderr)
-        print(f"\n{name}, {len(rows)} images, {torch.get_num_threads()} threads\n")
-        print("| | mean | median | least | most |\n| --- | --- | --- | --- | --- |")
-        for key in rows[0]:
-            column = [row[key] for row in rows]
-            cells = (f"{f(column):,.3f}" for f in (statistics.mean, statistics.median, min, max))
-            print(f"| {key} | {' | '.join(cells)} |", flush=True)
+    paths = kodak(args.data, 2)
+    c = each(measure, paths)
+    gains = c["ours"] - c["bicubic"]
+    row = (
+        len(paths),
+        f"{c['ours'].mean():.2f}",
+        f"{c['bicubic'].mean():.2f}",
+        f"{gains.min():+.2f} to {gains.max():+.2f}",
+    )
+    return table(["Images", "Undula (dB)", "Bicubic (dB)", "Difference on one image"], [row])
+
+
+def commands(args: Namespace) -> str:
+    def measure(path: Path) -> dict:
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "undula", "--help"], check=True, capture_output=True)
+        helped = time.perf_counter() - start
+        with tempfile.TemporaryDirectory() as folder:
+            result = command("fit", path, "-o", Path(folder, "a.und"), "--time", 0.5)
+        return {"help": helped, "beyond": result["wall"] - result["seconds"]}
+
+    medians = [f"{np.median(c):.2f} s" for c in each(measure, kodak(args.data, 8)).values()]
+    return table(["`undula --help`", "What `undula fit` adds to the training"], [medians])

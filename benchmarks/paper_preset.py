@@ -6,13 +6,12 @@ python benchmarks/paper_preset.py speed kodim03.png
 
 import argparse
 import statistics
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
+from harness import matrix_peaks
 from torch import nn
-from torch.nn import functional
 
 import undula
 from undula.fitting.api import read_signal, start_fit
@@ -38,25 +37,6 @@ def quality(image: Path, epochs: list[int]) -> None:
 
     print("| epochs | PSNR (dB) | SSIM |\n| --- | --- | --- |")
     fit.run(report)
-
-
-def matrix_peaks(size: int = 2048) -> dict[str, float]:
-    """The best float32 FLOP/s of each matrix library at hand."""
-    a, b = torch.randn(size, size), torch.randn(size, size)
-    pixels = a.view(16, 1, -1, size).permute(0, 3, 1, 2)
-    products = {
-        "PyTorch matmul": lambda: a @ b,
-        "oneDNN matmul": lambda: torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], ""),
-        "oneDNN convolution": lambda: functional.conv2d(pixels, b[:, :, None, None]),
-        "NumPy matmul": lambda: np.matmul(a.numpy(), b.numpy()),
-    }
-    peaks = {}
-    for name, product in products.items():
-        for _ in range(5):
-            start = time.perf_counter()
-            product()
-            peaks[name] = max(peaks.get(name, 0), 2 * size**3 / (time.perf_counter() - start))
-    return peaks
 
 
 def speed(image: Path, epochs: int) -> None:

@@ -7,37 +7,20 @@ Run it on an idle machine, under Linux or macOS.
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import igl
 import numpy as np
 import torch
+from harness import PAPER_PARAMETERS, command
 from scipy import sparse
 
 import undula
 from undula.shapes import MESH_SUFFIXES
 from undula.shapes.inputs import read_shape
 
-PAPER_PARAMETERS = 436_367
 STATUES = ("armadillo.obj", "dragon.obj")
-
-
-def command(*arguments: object) -> dict:
-    """Run `undula`. Gives its result or its `error`, with its `wall` seconds and peak `memory`."""
-    line = [sys.executable, "-m", "undula", *map(str, arguments), "--json", "--force"]
-    start = time.perf_counter()
-    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
-        out, err = child.stdout.read(), child.stderr.read()
-        usage = os.wait4(child.pid, 0)[2]
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    costs = {"wall": time.perf_counter() - start, "memory": f"{peak / 1e9:.2f} GB"}
-    return (json.loads(out) if out else {"error": err.strip()}) | costs
 
 
 def iou_off_the_grid(source: Path, saved: Path, count: int) -> float:

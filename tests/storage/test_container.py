@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,6 +17,7 @@ from undula.waves.latent import LatentImage
 
 GOLDEN = Path(__file__).parent / "golden"
 WHOLE = GOLDEN / "tiled-v1.und"
+CODED = ["packed", "packed-siren", "packed-shape", "corrected", "patched", "labels"]
 
 
 def test_the_golden_file_renders_as_it_did():
@@ -36,11 +38,47 @@ def test_the_golden_hidden_waves_image_decodes_as_it_did():
     assert np.abs(decoded.astype(int) - np.load(GOLDEN / "waves-v1.npy")).max() <= 1
 
 
-def test_loading_and_saving_loses_nothing(tmp_path):
-    undula.load(WHOLE).save(tmp_path / "a.und")
-    before, after = read_container(WHOLE), read_container(tmp_path / "a.und")
-    assert before.header == after.header
-    np.testing.assert_equal(before.arrays, after.arrays)
+@pytest.mark.parametrize("name", CODED)
+def test_coded_golden_files_decode_to_the_same_weights(name):
+    field, expected = undula.load(GOLDEN / f"{name}-v1.und"), np.load(GOLDEN / f"{name}-v1.npz")
+    weights = torch.cat([weight.flatten() for weight in field.parameters()])
+    np.testing.assert_array_equal(weights.detach(), expected["weights"])
+    assert np.mean(field.render() != expected["samples"]) < 0.002
+
+
+def test_coded_golden_initial_conditions_are_the_same():
+    latent = LatentImage.load(GOLDEN / "waves-coded-v1.und").initial_conditions
+    np.testing.assert_array_equal(latent, np.load(GOLDEN / "waves-coded-v1.npy"))
+
+
+@pytest.mark.parametrize("name", ["tiled", *CODED])
+def test_loading_and_saving_loses_nothing(name, tmp_path):
+    (before := undula.load(GOLDEN / f"{name}-v1.und")).save(tmp_path / "a.und")
+    after = undula.load(tmp_path / "a.und")
+    assert (before.report, before.description) == (after.report, after.description)
+    torch.testing.assert_close(before.state_dict(), after.state_dict(), atol=0, rtol=0)
+    np.testing.assert_array_equal(before.render(), after.render())
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(CODED), st.data())
+def test_arrays_that_lie_under_a_good_checksum_never_crash(tmp_path_factory, name, data):
+    container, path = (
+        read_container(GOLDEN / f"{name}-v1.und"),
+        tmp_path_factory.getbasetemp() / "lie.und",
+    )
+    key = data.draw(
+        st.sampled_from([k for k, a in container.arrays.items() if a.dtype.kind in "iu" and a.size])
+    )
+    array = container.arrays[key].ravel()
+    array[at := data.draw(st.integers(0, len(array) - 1))] ^= data.draw(st.integers(1, 127))
+    container.arrays[key] = data.draw(st.sampled_from([container.arrays[key], array[:at]]))
+    write_container(path, container)
+    try:
+        field = undula.load(path)
+    except undula.UndulaError:
+        return
+    assert field.render().shape[:2] == field.description.shape[:2]
 
 
 @settings(max_examples=200)

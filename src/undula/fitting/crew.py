@@ -23,6 +23,8 @@ USUAL_SPEED = 8e7
 """Cost a second on one core, to plan with before anything has been timed."""
 MAX_STEPS = 1_000_000
 """Of one tile in one round."""
+MARGIN = 0.04
+"""Seconds before the deadline at which the plan ends: a tile that misses it learns nothing."""
 BAND = 2048
 HOST_BYTES = 2 << 30
 """For a batch on a device that shares the host's memory. Any batch is staged on the host."""
@@ -45,10 +47,10 @@ class Pacer:
         self._busy_until: dict[int, float] = {}
         # A guess, which the first tile outweighs.
         self._cost, self._seconds = 1e4, 1e4 / USUAL_SPEED
-        self._overheads: deque[float] = deque([0.0], maxlen=15)
+        self._overheads: deque[float] = deque([1e-3], maxlen=15)
 
     def begin(self, tasks: Sequence[Task], seconds: float) -> None:
-        self._deadline = time.perf_counter() + seconds
+        self._deadline = time.perf_counter() + seconds - min(0.1 * seconds, MARGIN)
         self._waiting_cost, self._waiting = sum(task.cost for task in tasks), len(tasks)
 
     def claim(self, group: Sequence[Task], most: float) -> float:

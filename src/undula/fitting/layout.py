@@ -15,6 +15,8 @@ PRICED_SAMPLES = 1.6
 """A factor on them for images and sound under a price: a larger network gets more from a bit."""
 LEAST_PER_TILE = 100
 """Parameters. A smaller budget gets fewer tiles."""
+USEFUL_PER_TILE, MOST_SAMPLES = 250, 1 << 17
+"""Tiles grow until even the most crowded need so many parameters, or have so many samples."""
 GLIMPSE = 2048
 """Tiles that are enough to judge the density from."""
 
@@ -25,6 +27,7 @@ def choose_tiling(
     detail: float = 1,
     budget: float = math.inf,
     priced: bool = False,
+    crowding: float = 1,
 ) -> Tiling:
     """Tiles for `density` parameters a sample, where `detail` a sample would be near-exact.
 
@@ -36,6 +39,7 @@ def choose_tiling(
     samples: float = SAMPLES if axes > 1 else SAMPLES_ON_ONE_AXIS
     samples /= math.sqrt(np.clip(density, 1 / 64, 1))
     samples *= PRICED_SAMPLES if priced and axes < 3 else 1
+    samples = max(samples, min(USEFUL_PER_TILE / crowding, MOST_SAMPLES))
     while math.prod(counts := _counts(shape, samples)) > max(budget / LEAST_PER_TILE, 1):
         samples *= 1.25
     spacing = np.clip(min(density, detail), 1e-4, 1) ** (-1 / axes)
@@ -60,9 +64,10 @@ def lay_out(
     """
     shape = targets.shape[:-1]
     survey = Survey(targets, choose_tiling(shape), GLIMPSE)
-    density = survey.density(threshold(survey), budget)
+    density = survey.density(chosen := threshold(survey), budget)
+    means = targets.shape[-1] * len(survey.tiling) / math.prod(shape)
     detail = survey.density(survey.threshold(1e-5 * targets.size))  # 50 dB
-    tiling = choose_tiling(shape, density, detail, most, priced)
+    tiling = choose_tiling(shape, density, detail, most, priced, survey.crowding(chosen) + means)
     if tiling.counts != survey.tiling.counts or survey.share < 1:
         survey = Survey(targets, tiling)
     survey.tiling = tiling

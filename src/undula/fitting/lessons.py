@@ -25,6 +25,8 @@ BETWEEN = 0.18
 """The share of an image's lines that move off the grid. Other signals move as many points."""
 CYCLE = 512
 """Batches before the order repeats, at the least."""
+SPARSE = 12_000
+"""A tile with more samples has too few parameters to invent anything between them."""
 REACH = 5
 """Samples on each side of an interpolated line. Lagrange's polynomial through ten is about as sharp
 as Lanczos's window, and unlike it is exact on a smooth signal."""
@@ -40,15 +42,16 @@ class Lines(NamedTuple):
     on_samples: slice
 
 
-def _lines_per_sample(axes: int) -> int:
+def _lines_per_sample(samples: Sequence[int]) -> int:
     """A lesson's table grows with this to the power of the axes."""
-    return 3 if axes <= 2 else 2
+    return 1 if math.prod(samples) > SPARSE else 3 if len(samples) <= 2 else 2
 
 
 def lines_of(spans: Sequence[Span]) -> list[Lines]:
     """A tile's lines along each axis. They do not depend on where the tile lies."""
     moved = (span._replace(start=0, stop=span.stop - span.start) for span in spans)
-    return [_lines(span, _lines_per_sample(len(spans))) for span in moved]
+    period = _lines_per_sample([len(span.samples) for span in spans])
+    return [_lines(span, period) for span in moved]
 
 
 @lru_cache(64)
@@ -87,7 +90,7 @@ def make_lesson(lines: Sequence[Lines], targets: np.ndarray, weights: np.ndarray
     samples = tuple(len(line.local[line.on_samples]) for line in lines)
     split = lane_split(samples)
     points = lattice([line.local for line in lines], split)
-    table = np.concatenate([targets, weights[..., None]], -1, dtype=np.float32)
+    table = np.stack([*np.moveaxis(targets, -1, 0), weights], -1, dtype=np.float32)
     table = table.reshape(points.rows.shape[1], points.lanes.shape[1], -1)
     return Lesson(points, table, *_batches(samples, split))
 
@@ -106,7 +109,7 @@ def scattered_lesson(
 @lru_cache(256)
 def _batches(samples: tuple[int, ...], split: int) -> tuple[np.ndarray, np.ndarray]:
     """Epochs of batches: each pairs every hand of rows with every hand of lanes."""
-    rng, period = np.random.default_rng(0), _lines_per_sample(len(samples))
+    rng, period = np.random.default_rng(0), _lines_per_sample(samples)
     groups = samples[:split], samples[split:]
     rows = min(math.prod(groups[0]), LANES)
     sizes = rows, -(-BATCH // (rows * LANES)) * LANES

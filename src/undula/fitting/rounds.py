@@ -70,10 +70,13 @@ class Rounds(ABC):
             deadline.cancel()
 
     def field(self) -> Field:
+        return self._assemble(self._within_size())
+
+    def _within_size(self) -> list[Tile]:
         if not self.options.size:
-            return self._assemble(self.tiles)
+            return self.tiles
         histories = [[*self._earlier.get(i, []), tile] for i, tile in enumerate(self.tiles)]
-        return self._assemble(choose_states(histories, self._spare_bits))
+        return choose_states(histories, self._spare_bits)
 
     def _spare_bits(self, tiles: Sequence[Tile]) -> float:
         if not self.options.size:

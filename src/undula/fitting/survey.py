@@ -55,6 +55,11 @@ class Survey:
         total = min(float(sizes.sum()) / self.share, budget)
         return total / (occupied * math.prod(self.tiling.shape))
 
+    def crowding(self, threshold: float) -> float:
+        """Parameters a sample in the tile where a typical parameter lies."""
+        sizes = self.sizes(threshold)
+        return float(sizes @ sizes / sizes.sum()) * len(self.tiling) / math.prod(self.tiling.shape)
+
     def thresholds(self, sizes: np.ndarray) -> np.ndarray:
         """The inverse of `sizes`."""
         return bisect(lambda threshold: self.sizes(threshold) > sizes)[1]

@@ -40,7 +40,7 @@ WAVES, LEAST_PER_WAVE = (0, 1, 2, 0, 1, 3, 2, 1), 3
 """The wave of each tile in turn, in order of size, and the fewest tiles that make waves useful."""
 AIM, NEAR = 0.992, 0.975
 """Of the error or the bits allowed: where a round aims, and what is near enough."""
-LEAST_STEPS, TILES_PER_SECOND = 200, 320
+LEAST_STEPS, TILES_PER_SECOND = 280, 560
 """What a time budget must allow: steps for every parameter, and each tile's own overhead."""
 DEEP_BELOW = 0.4
 """The density below which tiles get a fourth sine layer. Under a price, only images do."""
@@ -142,7 +142,7 @@ class TiledFit(Rounds):
         rungs = allocator.nearest(SKETCH_SIZE * allocator.sizes[planned]).clip(1).clip(max=planned)
         self._price = outlook.price(threshold)
         share = SKETCH_SHARE / (1 + self.priced)
-        tasks = self._tasks(rungs, rungs > 0, self._price, share)
+        tasks = [t._replace(worth=0) for t in self._tasks(rungs, rungs > 0, self._price, share)]
         if options.time and tasks:
             # Errors compare only after like training, so the pace is set once, not tile by tile.
             affordable = share * options.time * min(self.crew.workers, len(tasks)) * USUAL_SPEED

@@ -110,10 +110,12 @@ def prepare(
     table = lesson.targets.reshape(-1, network.components + 1)
     means = np.full(len(table), 1 / len(table), np.float32) @ table
     means[-1] = 0
-    table -= means
-    variance = float(np.einsum("ij,ij->j", table, table)[:-1].mean()) / len(table) + 1e-24
+    # NumPy is several times faster along whole rows than along a point's few values.
+    rows, lanes = lesson.targets.reshape(len(lesson.targets), -1), lesson.targets.shape[1]
+    rows -= np.tile(means, lanes)
+    variance = float(np.mean([part @ part for part in table.T[:-1]])) / len(table) + 1e-24
     spread, mean = 1.4 * variance**0.5, means[:-1]
-    table *= np.array([1 / spread] * network.components + [1], np.float32)
+    rows *= np.tile(np.array([1 / spread] * network.components + [1], np.float32), lanes)
 
     gains, scales = harmonic_gains(network), np.ones(network.size, np.float32)
     matrices = network.matrices(scales)

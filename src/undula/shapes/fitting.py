@@ -133,16 +133,17 @@ class ShapeFit(Rounds):
 
     def _fill(self) -> None:
         """While a size has room, grow the tiles that need it most, or make their bits cheaper."""
-        size, discount = self.options.size or 0, 1.0
+        size, discount, reach = self.options.size or 0, 1.0, 1.0
         for _ in range(MAX_ROUNDS if size else 0):
-            used = file_size(self.field(), self.options) / size
-            if used > LEAST_SHARE + 0.01 or self.crew.halted or not math.fsum(self._wrong.values()):
+            if self._spare_bits(self.tiles) < 0:  # Go back, and take a smaller step.
+                self.tiles, discount, reach = self._within_size(), 1, reach / 2
+            used = 1 - self._spare_bits(self.tiles) / 8 / size
+            if used > LEAST_SHARE + 0.01 or self.crew.halted or self._steps_left() < 1:
                 return
-            current, rungs = self._rungs(), self._grown(self._affordable())
-            chosen = rungs > current
-            if not chosen.any():
-                discount *= (0.98 / (1 - self._spare_bits(self.tiles) / 8 / size)) ** -5
-                chosen = ~chosen
+            weights = self.sizes[current := self._rungs()].sum()
+            rungs = self._grown(weights + reach * (self._affordable() - weights))
+            if not (chosen := rungs > current).any():
+                discount, chosen = discount * (used / 0.98) ** (10 * reach), ~chosen
             tasks = [t._replace(price=t.price * discount) for t in self._tasks(rungs, GOAL_STEPS)]
             self._train([t for t, c in zip(tasks, chosen, strict=True) if c], 0.6, shown=0.5)
 
@@ -151,8 +152,11 @@ class ShapeFit(Rounds):
         if not self.options.size:
             return self.budget
         bits, weights = self._bits().sum(), self.sizes[self._rungs()].sum()
-        room = 0.98 * (self._spare_bits(self.tiles) + bits)
-        return min(self.budget, room / (bits / weights if bits else BITS_PER_WEIGHT))
+        spare = 0.98 * (self._spare_bits(self.tiles) + bits) - bits
+        # A tile that grows also gets more precise, so its old weights take more bits too.
+        return min(
+            self.budget, weights + spare / (1.3 * bits / weights if bits else BITS_PER_WEIGHT)
+        )
 
     def _sketch(self) -> None:
         """A small network for every tile with surface, which shows how hard each one is."""
