@@ -19,11 +19,16 @@ BITS_PER_WEIGHT = 5.0
 
 def file_size(field: Field, options: FitOptions) -> int:
     """The most bytes that the field takes, once it has its report."""
+    scores: dict[str, float] = {"iou": math.pi / 3.2}
+    if field.description.kind != "shape":
+        scores = {
+            "psnr": 10 * math.pi,
+            "ssim": 1 / math.sqrt(7),
+            "max_error": 123.0 if field.description.dtype.endswith("int8") else math.e * 1e-7,
+            "filled": math.prod(field.description.shape) // 3,
+        }
     draft = {
-        "psnr": 10 * math.pi,
-        "ssim": 1 / math.sqrt(7),
-        "max_error": 123.0 if field.description.dtype[0] in "biu" else math.e * 1e-7,
-        "filled": math.prod(field.description.shape) // 3,
+        **scores,
         "epochs": 1234.56,
         "reached": False,
         "interrupted": True,
