@@ -44,8 +44,12 @@ def with_rounding(job, noisy_steps, price=0.05):
     step, layers = np.arange(len(job.rates)), np.ones(len(job.layer_rates))
     units = np.random.default_rng(1).uniform(0.5, 2, job.network.size).astype(np.float32)
     units[-job.network.components :] = 0
-    schedule = 0.01 * (step < noisy_steps), 0.2 * (step >= noisy_steps)
-    return job._replace(rounding=Rounding(price, 0.05 * layers, layers, units, *schedule))
+    schedule = (
+        np.full(len(step), float(price)),
+        0.01 * (step < noisy_steps),
+        0.2 * (step >= noisy_steps),
+    )
+    return job._replace(rounding=Rounding(0.05 * layers, layers, units, *schedule))
 
 
 @st.composite

@@ -22,7 +22,7 @@ PRICED_RATE, PRICED_OUTPUT_RATE = 1.4, 0.6
 FREEZE_FROM, FREEZE_EVERY, FREEZE_RATE = 0.65, 8, 0.15
 PENALTY = 2.0
 """A factor on the price in the loss: freezing will undo about half of the noise's harm."""
-WIDEST = 0.5
+WIDEST, PRICE_RAMP = 0.5, 0.03
 
 
 class Tile(NamedTuple):
@@ -80,9 +80,10 @@ def _rounding(task: Task, price: float, units: np.ndarray, spread: float) -> Rou
     step = np.arange(steps)
     frozen = (step / steps - FREEZE_FROM) / (1 - FREEZE_FROM)
     radii = 0.5 * frozen**2 * (frozen > 0) * (step % FREEZE_EVERY == 0)
-    return Rounding(
-        price, spacings, WIDEST * sizes, units, min(30 / steps, 0.03) * (frozen < 0), radii
-    )
+    # A silent network has no use for its weights yet, and the full price would erase them all.
+    prices = price * np.minimum((step + 1) / (PRICE_RAMP * steps), 1) ** 2
+    spacing_rates = min(30 / steps, 0.03) * (frozen < 0)
+    return Rounding(spacings, WIDEST * sizes, units, prices, spacing_rates, radii)
 
 
 def _rounded(network: Network, weights: np.ndarray, spacings: np.ndarray) -> float:

@@ -60,13 +60,11 @@ class _Rounder:
         self.units, self.free = units, torch.ones_like(units)
         self.grains = torch.where(units != 0, 1 / units, 0)
         facts = [
-            np.array([r.price, r.spacings[index], r.widest[index], np.prod(n.shapes[index])])
+            np.array([r.spacings[index], r.widest[index], np.prod(n.shapes[index])])
             for n, r in ((job.network, job.rounding) for job in jobs)
             if r
         ]
-        self.price, self.spacing, self.widest, self.size = _stack(facts, units.device).T[
-            ..., None, None
-        ]
+        self.spacing, self.widest, self.size = _stack(facts, units.device).T[..., None, None]
         self.noise, self.starts = (
             torch.from_numpy(a).to(units.device) for a in (NOISE, NOISE_STARTS)
         )
@@ -85,16 +83,18 @@ class _Rounder:
         starts = self.starts[(clock * STEP_STRIDE + self.rows) % NOISE_ROWS]
         return self.noise[starts[:, None] + self.columns] * self.grains * self.spacing * (rate > 0)
 
-    def charge(self, weight: Tensor, noise: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
+    def charge(
+        self, weight: Tensor, noise: Tensor, gradient: Tensor, price: Tensor, rate: Tensor
+    ) -> Tensor:
         """The gradient with the code length's. The spacing takes its own step."""
         total, factors = partial(torch.sum, dim=(1, 2), keepdim=True), self.units / self.spacing
         multiples = weight * factors
         magnitudes = (multiples.square() + SOFTNESS**2).sqrt()
         slopes = multiples / magnitudes
-        price = self.price / (total(magnitudes - SOFTNESS) / self.size.clamp(min=1) + SOFTNESS)
+        price = price / (total(magnitudes - SOFTNESS) / self.size.clamp(min=1) + SOFTNESS)
         pull = total(gradient * noise) / (price * (total(slopes * multiples) + 1)) - 1
         spacing = self.spacing * (-rate * pull.clamp(-MOST_PULL, MOST_PULL)).exp()
-        self.spacing.copy_(torch.where(rate > 0, spacing.minimum(self.widest), spacing))
+        self.spacing.copy_(torch.where(rate > 0, spacing.minimum(self.widest), self.spacing))
         return (gradient + price * slopes * factors) * self.free
 
 
@@ -120,11 +120,11 @@ class Batch:
         self.length = max(len(job.rates) for job in jobs)
         corrections = np.array([debias(step) for step in range(self.length)])
         schedules = [
-            np.stack([j.rates * corrections[: len(j.rates)], *(j.rounding or ())[-2:]])
+            np.stack([j.rates * corrections[: len(j.rates)], *(j.rounding or ())[-3:]])
             for j in jobs
         ]
         self.schedule = _stack(schedules, device)
-        """(tiles, 1 or 3, steps): the rate; with rounding, the spacings' rate and the radius."""
+        """(tiles, 1 or 4, steps): the rate, and the three schedules of any rounding."""
         self.clock = torch.zeros(1, dtype=torch.long, device=device)
         units = [job.rounding.units for job in jobs if job.rounding]
         layers = enumerate(_matrices(jobs, units, device) if units else [])
@@ -150,7 +150,7 @@ class Batch:
     def step(self, observe: bool) -> None:
         rate, *rounding = self.schedule.index_select(2, self.clock)[..., None].unbind(1)
         noises = [
-            rounder.perturb(matrix, self.clock, *rounding)
+            rounder.perturb(matrix, self.clock, *rounding[1:])
             for rounder, matrix in zip(self.rounders, self.matrices, strict=False)
         ]
         with torch.enable_grad():
@@ -160,7 +160,7 @@ class Batch:
             rates = rate * self.layer_rates[:, index]
             if self.rounders:
                 rounder = self.rounders[index]
-                gradient = rounder.charge(soap.weight, noises[index], gradient, rounding[0])
+                gradient = rounder.charge(soap.weight, noises[index], gradient, *rounding[:2])
                 rates = rates * rounder.free
             soap.weight -= rates * soap.direction(gradient, observe)
         self.clock += 1

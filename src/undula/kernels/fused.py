@@ -32,7 +32,7 @@ from undula.kernels.workspace import LAYER, Workspace
 _log = logging.getLogger("undula")
 _LAYERS, _WEIGHTS, _TABLE = from_dtype(LAYER)[::1], float32[::1], float32[:, ::1]
 _LIST, _NONE = float64[::1], np.empty(0)
-_UNROUNDED = Rounding(0.0, _NONE, _NONE, _NONE.astype(np.float32), _NONE, _NONE)
+_UNROUNDED = Rounding(_NONE, _NONE, _NONE.astype(np.float32), _NONE, _NONE, _NONE)
 
 
 def train(job: Job, stop: np.ndarray, space: Workspace | None = None) -> int:
@@ -131,10 +131,10 @@ def trainer() -> Any:
         gains: np.ndarray,
         rates: np.ndarray,
         layer_rates: np.ndarray,
-        price: float,
         spacings: np.ndarray,
         widest: np.ndarray,
         units: np.ndarray,
+        prices: np.ndarray,
         spacing_rates: np.ndarray,
         radii: np.ndarray,
         noise: np.ndarray,
@@ -144,9 +144,9 @@ def trainer() -> Any:
         _ = digest
         split, axes = len(rows), len(rows) + len(lanes)
         _enter(layers, axes, weights)
-        longest, at = 0, np.int64(0)
+        longest, at, priced = 0, np.int64(0), len(spacings) > 0
         for index in range(len(layers) - 1):
-            if price:
+            if priced:
                 at = rounding.start(layers[index], weights, units, at)
             soap.start(layers[index])
             longest = max(longest, layers[index].weight.rows, layers[index].weight.columns)
@@ -170,8 +170,8 @@ def trainer() -> Any:
             early = step & (step - 1) == 0
             for index in range(len(layers) - 1):
                 layer = layers[index]
-                if price:
-                    pull = rounding.charge(layer, spacings[index], price)
+                if priced:
+                    pull = rounding.charge(layer, spacings[index], prices[step])
                     spacing = spacings[index] * np.exp(-spacing_rates[step] * pull)
                     spacings[index] = (
                         min(spacing, widest[index]) if spacing_rates[step] else spacing
@@ -180,7 +180,7 @@ def trainer() -> Any:
                     soap.refresh(layer, orders)
                 if early or step % OBSERVE_EVERY == 0:
                     soap.observe(layer)
-                if price:
+                if priced:
                     soap.step(layer, rate * layer_rates[index], layer.slope, SET)
                     rounding.move(layer)
                 else:
@@ -193,7 +193,7 @@ def trainer() -> Any:
 
     lesson = _TABLE, _TABLE, float32[:, :, ::1], int32[:, ::1], int32[:, ::1]
     schedule = _TABLE, _LIST, _LIST
-    rounded = float64, _LIST, _LIST, _WEIGHTS, _LIST, _LIST, _WEIGHTS, int64[::1]
+    rounded = _LIST, _LIST, _WEIGHTS, _LIST, _LIST, _LIST, _WEIGHTS, int64[::1]
     return _compile("training", run, _LAYERS, _WEIGHTS, *lesson, *schedule, *rounded, uint8[::1])
 
 

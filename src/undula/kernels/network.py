@@ -110,12 +110,13 @@ class Rounding(NamedTuple):
     first, while the others make up for them.
     """
 
-    price: float
     spacings: np.ndarray
     """float64, for each matrix. They change in place."""
     widest: np.ndarray
     units: np.ndarray
     """float32: what is rounded is a weight times its unit. With a zero, it is left alone."""
+    prices: np.ndarray
+    """At each step."""
     spacing_rates: np.ndarray
     """At each step. Zero once the spacings are fixed."""
     radii: np.ndarray
