@@ -19,8 +19,7 @@ from undula.evaluation.trials import dct_trial
 from undula.fitting.api import open_subject
 from undula.fitting.options import FitOptions
 
-YARDSTICK_SECONDS, SAMPLE = 20, 4
-"""The slowest parts take every so many images."""
+YARDSTICK_SECONDS = 20
 
 
 def fit(image: np.ndarray, **options: object) -> dict:
@@ -36,7 +35,9 @@ def fit(image: np.ndarray, **options: object) -> dict:
 
 def dct(path: Path, parameters: int) -> float:
     options = FitOptions(params=parameters)
-    return dct_trial(open_subject(path, None, options).pose(), options, [])[0]["psnr"]
+    return dct_trial(
+        open_subject(path, None, options).pose(), options, [{"parameters": parameters}]
+    )[0]["psnr"]
 
 
 def equal(args: Namespace) -> str:
@@ -52,11 +53,8 @@ def equal(args: Namespace) -> str:
         return row
 
     columns = each(measure, kodak(args.data))
-    rows = [
-        (*name.split(", "), *(f"{db.mean():.2f}" for db in (column, column[::SAMPLE])))
-        for name, column in columns.items()
-    ]
-    return table(["Method", "Training (s)", "PSNR (dB)", "On every fourth image"], rows)
+    rows = [(*name.split(", "), f"{column.mean():.2f}") for name, column in columns.items()]
+    return table(["Method", "Training (s)", "PSNR (dB)"], rows)
 
 
 def _budget(paths: list[Path], parameters: int, seconds: float) -> str:
@@ -74,7 +72,7 @@ def small(args: Namespace) -> str:
 
 
 def large(args: Namespace) -> str:
-    return _budget(kodak(args.data, SAMPLE), PAPER_PARAMETERS, 60)
+    return _budget(kodak(args.data, 8), PAPER_PARAMETERS, 60)
 
 
 def default(args: Namespace) -> str:

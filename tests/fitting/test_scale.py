@@ -14,6 +14,8 @@ from undula import signals
 from undula.evaluation.metrics import psnr, ssim
 from undula.fields.grids import View
 from undula.fitting import journal
+from undula.fitting.api import Venue, open_subject
+from undula.fitting.options import FitOptions
 from undula.fitting.rounds import Rounds
 from undula.signals import windows
 
@@ -147,6 +149,15 @@ def test_another_fit_does_not_resume(killed, cli, change):
         Image.fromarray(pixels).save(killed)
     result = cli("fit", killed, "--psnr", 36 if change == "input" else 30, "--json")
     assert result.results[0]["resumed"] == 0
+
+
+def test_a_resumed_fit_keeps_its_tiles_when_its_time_is_up(photo, tmp_path, monkeypatch):
+    monkeypatch.setattr(journal, "FLUSH_SECONDS", 0)
+    subject = open_subject(photo, None, options := FitOptions(psnr=38, time=100))
+    first = subject.fit(None, Venue(journal.Journal(tmp_path / "a.und", "photo", options, 2)))
+    late = journal.Journal(tmp_path / "a.und", "photo", options, 2)
+    late.seconds = 100
+    assert subject.fit(None, Venue(late)).report == first.report
 
 
 def torchrun(*arguments):

@@ -110,7 +110,7 @@ def _fit_one(
 ) -> None:
     from undula.cli.summary import describe_quality, describe_signal, summarise
     from undula.fitting.api import Venue, open_subject
-    from undula.fitting.driver import Interrupted, Status
+    from undula.fitting.driver import Interrupted, Status, choose_threads
     from undula.fitting.journal import Journal
 
     subject = open_subject(source, args.mask, options)
@@ -118,7 +118,8 @@ def _fit_one(
     skipped, resumed = field is not None, 0
     if field is None:
         check_output(output, inputs=[source, args.mask or source], force=args.force)
-        journal = Journal(output, subject.fingerprint, options)
+        workers = choose_threads(options) * (processes.count if processes else 1)
+        journal = Journal(output, subject.fingerprint, options, workers)
         if journal.seconds:
             say(f"undula: Resuming {source} after {journal.seconds:.0f} s of an earlier fit.")
         with progress_bar(source.name) as update:

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+MAX_TILES = 1 << 24
+"""That a file may claim: the largest signal in the smallest tiles."""
+
 
 def rise(t: Any) -> Any:
     """From 0 to 1, with no slope or curvature at either end."""
@@ -104,4 +107,7 @@ class Tiling:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], shape: tuple[int, ...]) -> Self:
-        return cls(shape, tuple(map(int, stored["counts"])), tuple(map(float, stored["overlaps"])))
+        counts = tuple(map(int, stored["counts"]))
+        if math.prod(counts) > MAX_TILES:
+            raise ValueError(f"it claims more than {MAX_TILES:,} tiles")
+        return cls(shape, counts, tuple(map(float, stored["overlaps"])))

@@ -27,10 +27,12 @@ FLUSH_SECONDS = 2.0
 
 
 class Journal:
-    def __init__(self, output: Path, fingerprint: str, options: FitOptions) -> None:
+    def __init__(self, output: Path, fingerprint: str, options: FitOptions, workers: int) -> None:
         name = hashlib.sha256(os.fsencode(output.name)).hexdigest()[:8]
         self.path = output.with_name(f".{output.stem[:48]}-{name}.resume")
-        self._key = json.dumps([undula.__version__, fingerprint, options.recipe()], sort_keys=True)
+        # Under a clock, the number of workers decides the tiles.
+        identity = undula.__version__, fingerprint, options.recipe(), options.time and workers
+        self._key = json.dumps(identity, sort_keys=True)
         self._known: dict[tuple[int, ...], Outcome] = {}
         self._pending: list[tuple[tuple[int, ...], Outcome]] = []
         self._length, self._flushed = 0, time.perf_counter()
@@ -49,6 +51,9 @@ class Journal:
         known = [self._known.pop(task.seed) for task in tasks if task.seed in self._known]
         self.recalled += len(known)
         return known, others
+
+    def has_round_after(self, number: int) -> bool:
+        return any(seed[1] > number for seed in self._known)
 
     def note(self, task: Task, outcome: Outcome, seconds: float) -> None:
         self._pending.append((task.seed, outcome))

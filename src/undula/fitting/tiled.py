@@ -274,6 +274,8 @@ class TiledFit(Rounds):
         return self.problem.goal is None and self.problem.bound is None
 
     def _goes_on(self) -> bool:
+        if self._journal and self._journal.has_round_after(self.rounds):
+            return True  # Even if the time is up, those results cost nothing.
         return not self.crew.halted and self._steps_left() >= len(self.tiles)
 
     def _excess(self) -> float:

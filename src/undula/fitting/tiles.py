@@ -44,6 +44,7 @@ class Task(NamedTuple):
     network: Network
     steps: float
     seed: tuple[int, ...]
+    """The fit's seed, the round and the tile."""
     price: float = 0.0
     """The error that a bit must save. With one, the weights end up rounded."""
     worth: float = 1.0
