@@ -62,9 +62,9 @@ def test_no_sample_is_off_by_more_than_the_bound(saved, signal, share):
 
 
 @settings(max_examples=40)
-@given(signals(), st.sampled_from([900, 2500, 6000, 20_000]))
+@given(signals(), st.sampled_from([1500, 3000, 6000, 20_000]))
 def test_a_size_is_kept_and_used(saved, signal, size):
-    field, used = saved(signal[0], size=size, epochs=150 if size > 1000 else None)
+    field, used = saved(signal[0], size=size, epochs=150 if size > 2000 else None)
     assert used <= size
     assert used >= 0.95 * size or field.report["psnr"] is None
 

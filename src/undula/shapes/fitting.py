@@ -144,7 +144,7 @@ class ShapeFit(Rounds):
             rungs = self._grown(weights + reach * (self._affordable() - weights))
             if not (chosen := rungs > current).any():
                 discount, chosen = discount * (used / 0.98) ** (10 * reach), ~chosen
-            tasks = [t._replace(price=t.price * discount) for t in self._tasks(rungs, GOAL_STEPS)]
+            tasks = self._tasks(rungs, GOAL_STEPS, PRICE * discount)
             self._train([t for t, c in zip(tasks, chosen, strict=True) if c], 0.6, shown=0.5)
 
     def _affordable(self) -> float:
@@ -167,6 +167,7 @@ class ShapeFit(Rounds):
     def _reach(self, goal: float) -> None:
         self._sketch()
         steps = PRICED_STEPS if self.priced else GOAL_STEPS
+        price, before = PRICE, 0.0
         bounded, cleanings, stalls = not (self.options.time or self.options.epochs), 0, 0
         while not self.crew.halted and self._steps_left() >= len(self.active):
             if bounded and self.rounds == MAX_ROUNDS:
@@ -185,11 +186,14 @@ class ShapeFit(Rounds):
                     return
                 rungs = self._grown(min(1.1 * self.sizes[current].sum(), self._affordable()))
             else:
-                growth = np.clip(((1 - iou) / allowed) ** 0.4, 1.1, 2.5)
+                growth = np.clip(((1 - iou) / allowed) ** 0.4, min(1.1 + stalls / 5, 2), 2.5)
                 rungs = self._grown(min(growth * self.sizes[current].sum(), self._affordable()))
                 chosen = (rungs > current) | (errors >= errors.mean() / 2) | sketched
                 stalls += (rungs == current).all()
-            tasks = self._tasks(rungs, steps * (1 if bounded else 2 ** min(stalls, 8)))
+                if 1 - iou > 0.85 * (1 - before) and not self.options.size:
+                    price /= 3  # Little was gained, so the rounding may be what is in the way.
+                before = iou
+            tasks = self._tasks(rungs, steps * (1 if bounded else 2 ** min(stalls, 8)), price)
             self._train([t for t, c in zip(tasks, chosen, strict=True) if c], 0.7, shown=0.5)
 
     def _grown(self, total: float) -> np.ndarray:
@@ -211,11 +215,11 @@ class ShapeFit(Rounds):
             )
         return rungs(low)
 
-    def _tasks(self, rungs: np.ndarray, steps: float) -> list[Task]:
+    def _tasks(self, rungs: np.ndarray, steps: float, price: float = PRICE) -> list[Task]:
         """Larger networks have more surface to see, and get more steps."""
         networks = zip(self.active.tolist(), (self.ladder[rung] for rung in rungs), strict=True)
         return [
-            self._task(index, n, steps * math.sqrt(n.size / 1000), PRICE) for index, n in networks
+            self._task(index, n, steps * math.sqrt(n.size / 1000), price) for index, n in networks
         ]
 
     def _estimate(self, outcome: Outcome) -> dict[str, float | None]:
