@@ -54,16 +54,12 @@ class LabelField(Field):
     def from_contents(
         cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
     ) -> Self:
-        description, labels, choices = frame.description, *map(container.arrays.get, _ARRAYS)
+        description = frame.description
+        labels, choices = container.arrays["labels"], container.arrays["choices"]
         if (
-            labels is None
-            or choices is None
-            or (labels.ndim, labels.dtype, description.components) != (1, description.dtype, 1)
+            (labels.ndim, labels.dtype, description.components) != (1, description.dtype, 1)
             or (choices.shape, choices.dtype) != (description.shape, np.uint8)
             or choices.max() >= len(labels)
         ):
             raise ValueError("its labels do not match its samples")
         return cls(description, labels, choices)
-
-
-_ARRAYS = "labels", "choices"

@@ -68,7 +68,7 @@ def correct(field: Field, problem: Problem, options: FitOptions) -> Field:
     if problem.bound is None:
         if not options.size or file_size(field, options) > (LEAST_SHARE + 0.01) * options.size:
             return field
-        errors = problem.errors(problem.render(field, options.threads))
+        errors = problem.errors_of(field, options.threads)
         if not errors.any() or (problem.goal and problem.goal.excess(errors) <= 1):
             return field
     make, bound = _corrector(field, problem, options.threads), problem.bound or 0

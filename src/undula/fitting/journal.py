@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -65,9 +66,8 @@ class Journal:
 
     def _flush(self, seconds: float) -> None:
         entries = [
-            [seed, index, steps, n.harmonics, n.widths, n.components, *tile[2:]]
+            [seed, index, steps, *astuple(tile.network), *tile[2:]]
             for seed, (index, tile, steps) in self._pending
-            for n in [tile.network]
         ]
         weights = np.concatenate([outcome.tile.weights for _, outcome in self._pending])
         header = {"key": self._key, "seconds": seconds, "tiles": entries}

@@ -20,7 +20,7 @@ class SampleJudge:
 
     def excess(self, field: Field) -> float:
         problem = self.problem
-        errors = problem.errors(problem.render(field, self.options.threads))
+        errors = problem.errors_of(field, self.options.threads)
         return problem.goal.excess(errors) if problem.goal else float(errors.mean()) / NO_GOAL
 
     def correct(self, field: Field) -> Field:

@@ -110,6 +110,9 @@ class Problem:
         """The field where the samples are, in their dtype."""
         return field.windows(Grid.of(field.description.shape), threads).held()
 
+    def errors_of(self, field: Field, threads: int | None = None) -> np.ndarray:
+        return self.errors(self.render(field, threads))
+
     def assess(self, field: Field, threads: int | None = None) -> dict[str, Any]:
         """The field's quality, for its report."""
         rendered = self.render(field, threads)

@@ -11,7 +11,9 @@ from itertools import chain
 import numpy as np
 
 from undula.devices import choose_device
-from undula.fields.field import Field
+from undula.fields.field import Field, Frame
+from undula.fields.tiled import TiledField
+from undula.fields.tiling import Tiling
 from undula.fitting.crew import Crew, Outcome
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.journal import Journal
@@ -20,6 +22,11 @@ from undula.fitting.sizing import choose_states, file_size
 from undula.fitting.sources import Source
 from undula.fitting.tiles import Task, Tile
 from undula.kernels.network import Network
+
+
+def joined(frame: Frame, tiling: Tiling, tiles: Sequence[Tile]) -> TiledField:
+    networks, weights, *_ = zip(*tiles, strict=True)
+    return TiledField(frame, tiling, networks, np.concatenate(weights))
 
 
 class Rounds(ABC):
@@ -83,7 +90,7 @@ class Rounds(ABC):
             return math.inf
         return 8 * (self.options.size - file_size(self._assemble(tiles), self.options))
 
-    def _task(self, index: int, network: Network, steps: float, price: float = 0) -> Task:
+    def _task(self, index: int, network: Network, steps: float, price: float) -> Task:
         """For the next round."""
         seed = self.options.seed, self.rounds + 1, index
         return Task(index, self.tiles[index], network, steps, seed, price * self.priced)

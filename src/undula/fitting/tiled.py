@@ -23,7 +23,7 @@ from undula.fitting.layout import LEAST_PER_TILE, lay_out
 from undula.fitting.lessons import BATCH
 from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
-from undula.fitting.rounds import Rounds
+from undula.fitting.rounds import Rounds, joined
 from undula.fitting.sizing import BITS_PER_WEIGHT, check_size, file_size
 from undula.fitting.sources import GridSource
 from undula.fitting.survey import Survey
@@ -111,8 +111,7 @@ class TiledFit(Rounds):
         return min(wanted) if wanted else threshold_for_room(survey, problem, self._room)
 
     def _assemble(self, tiles: Sequence[Tile]) -> TiledField:
-        networks, weights, *_ = zip(*tiles, strict=True)
-        return TiledField(self.problem.frame, self.source.tiling, networks, np.concatenate(weights))
+        return joined(self.problem.frame, self.source.tiling, tiles)
 
     def _estimate(self, outcome: Outcome) -> dict[str, float | None]:
         self._error += outcome.tile.error - self.tiles[outcome.number].error
@@ -282,8 +281,8 @@ class TiledFit(Rounds):
         """By what factor the rendered field's error is too large."""
         if not self.problem.goal:
             return math.inf
-        rendered = self.problem.render(self._assemble(self.tiles), self.threads)
-        return self.problem.goal.excess(self.problem.errors(rendered))
+        errors = self.problem.errors_of(self._assemble(self.tiles), self.threads)
+        return self.problem.goal.excess(errors)
 
     def _fixed(self) -> int:
         """The parameters of the constant tiles, whose bits are counted with the header's."""

@@ -18,7 +18,7 @@ from undula.fitting.crew import Outcome
 from undula.fitting.ladder import build_ladder
 from undula.fitting.lessons import BATCH
 from undula.fitting.options import FitOptions
-from undula.fitting.rounds import Rounds
+from undula.fitting.rounds import Rounds, joined
 from undula.fitting.sizing import LEAST_SHARE, check_size, file_size
 from undula.fitting.tiles import Task, Tile
 from undula.kernels.network import Network
@@ -106,9 +106,7 @@ class ShapeFit(Rounds):
         self._all_wrong = sum(self._wrong.values())
 
     def _assemble(self, tiles: Sequence[Tile]) -> ShapeField:
-        networks, weights, *_ = zip(*tiles, strict=True)
-        inner = TiledField(self.frame, self.source.tiling, networks, np.concatenate(weights))
-        return ShapeField(self.frame, inner)
+        return ShapeField(self.frame, joined(self.frame, self.source.tiling, tiles))
 
     def _plan(self) -> None:
         if self.goal:

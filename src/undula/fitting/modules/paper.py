@@ -124,8 +124,7 @@ class PaperFit:
                 >= wanted
             )
         if goal and error <= NEAR * goal.overall:
-            rendered = problem.render(self._field(weights), self.threads)
-            return goal.excess(problem.errors(rendered)) <= 1
+            return goal.excess(problem.errors_of(self._field(weights), self.threads)) <= 1
         return False
 
     def _weights(self) -> torch.Tensor:
