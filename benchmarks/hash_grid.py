@@ -17,8 +17,8 @@ from skimage import data
 from torch import Tensor, nn
 from torch.nn import functional
 
-from undula.evaluation.metrics import psnr
-from undula.fitting.modules.runtime import LinearAsConvolution
+from undula.runtime.threads import LinearAsConvolution
+from undula.signals.metrics import psnr
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ import torch
 from harness import PAPER_PARAMETERS, command, each, kodak, pixels, saved_fit, table
 from PIL import Image
 
-from undula.evaluation.metrics import psnr, ssim
+from undula.api import open_subject
+from undula.config import FitOptions
 from undula.evaluation.trials import dct_trial
-from undula.fitting.api import open_subject
-from undula.fitting.options import FitOptions
+from undula.signals.metrics import psnr, ssim
 
 YARDSTICK_SECONDS = 20
 

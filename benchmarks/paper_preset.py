@@ -14,18 +14,18 @@ from harness import matrix_peaks
 from torch import nn
 
 import undula
-from undula.fitting.api import read_signal, start_fit
-from undula.fitting.census import Census
+from undula.api import read_signal, start_fit
+from undula.config import FitOptions
 from undula.fitting.driver import Status
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
+from undula.fitting.statistics import Statistics
 from undula.nn import FKAN
 
 
 def quality(image: Path, epochs: list[int]) -> None:
     """One run. The rate follows the 500-epoch schedule, so a stop on the way is a shorter run."""
     options = FitOptions(preset="paper", epochs=max(epochs))
-    problem = Problem.pose(Census.take(read_signal(image)), options)
+    problem = Problem.pose(Statistics.take(read_signal(image)), options)
     fit = start_fit(problem, options)
 
     def report(status: Status) -> None:

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from skimage import data
 
+from undula.config import FitOptions
 from undula.fields.tiling import Tiling
-from undula.fitting.modules.cohort import Cohort, tile_table
-from undula.fitting.modules.recipes import RECIPES, Recipe, build_ladder
-from undula.fitting.modules.runtime import seeded
+from undula.fitting.modules.recipes import RECIPES, Recipe, list_architectures
+from undula.fitting.modules.tile_batch import TileBatch, tile_table
 from undula.fitting.modules.tiled import pace
-from undula.fitting.options import FitOptions
 from undula.nn.registry import MODELS
+from undula.runtime.threads import seeded
 
 PHOTOS = data.astronaut(), data.coffee(), data.chelsea(), data.rocket()
 PATCHES = [photo[at : at + 32, 200:232] / 255 for photo in PHOTOS for at in (100, 200)]
@@ -30,11 +30,13 @@ def score(name: str, recipe: Recipe) -> float:
     """The mean PSNR of the patches, each as one tile."""
     RECIPES[name] = recipe
     options = FitOptions(model=name, activation="sine" if name == "fkan" else None)
-    blueprint = min(build_ladder(options, (32, 32), 3, 1.05), key=lambda b: abs(b.size - SIZE))
+    blueprint = min(
+        list_architectures(options, (32, 32), 3, 1.05), key=lambda b: abs(b.size - SIZE)
+    )
     rng, spans = np.random.default_rng(0), Tiling.whole((32, 32))[0]
     tables = [tile_table(patch, spans, rng) for patch in PATCHES]
     with seeded(0):
-        cohort = Cohort(blueprint, recipe, tables, rng, torch.device("cpu"))
+        cohort = TileBatch(blueprint, recipe, tables, rng, torch.device("cpu"))
     for step in range(STEPS):
         cohort.step(pace(step, step / STEPS, STEPS))
     return float(np.mean(-10 * np.log10(cohort.measure()[0] / PATCHES[0].size)))

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import undula
 from undula import signals
-from undula.fitting.lessons import BATCH
+from undula.fitting.training_sets import BATCH
 from undula.kernels import fused
 from undula.kernels.network import OBSERVE_EVERY, Job
 from undula.storage.container import to_bytes
@@ -22,7 +22,7 @@ from undula.storage.container import to_bytes
 
 def product_flops(job: Job) -> float:
     """Of a step's matrix products, without padding. Sines and the optimiser's refresh count nil."""
-    points, _, rows, lanes = job.lesson
+    points, _, rows, lanes = job.training_set
     axes, total = len(job.network.harmonics), 0.0
     for index, (inputs, outputs) in enumerate(job.network.shapes):
         if index < axes:  # It runs once a row or once a lane, and passes no gradient back.

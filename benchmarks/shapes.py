@@ -17,8 +17,7 @@ from harness import PAPER_PARAMETERS, command
 from scipy import sparse
 
 import undula
-from undula.shapes import MESH_SUFFIXES
-from undula.shapes.inputs import read_shape
+from undula.formats.meshes import MESH_SUFFIXES, read_shape
 
 STATUES = ("armadillo.obj", "dragon.obj")
 

@@ -21,7 +21,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from undula import signals
-from undula.processes import Processes
+from undula.runtime.processes import Processes
 from undula.waves import PRESETS, HiddenWaves
 from undula.waves.latent import LatentImage
 from undula.waves.photos import Photos

@@ -11,9 +11,9 @@ from undula.errors import UndulaError
 from undula.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from undula.api import fit
     from undula.fields.field import Field
     from undula.fields.loading import load
-    from undula.fitting.api import fit
     from undula.fitting.driver import Interrupted
     from undula.fitting.scattered import fit_points
 
@@ -23,7 +23,7 @@ __all__ = ["Field", "Interrupted", "UndulaError", "fit", "fit_points", "load"]
 _HOMES = {
     "Field": "fields.field",
     "Interrupted": "fitting.driver",
-    "fit": "fitting.api",
+    "fit": "api",
     "fit_points": "fitting.scattered",
     "load": "fields.loading",
 }

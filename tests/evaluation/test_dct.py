@@ -3,16 +3,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from undula.api import read_signal
+from undula.config import FitOptions
 from undula.evaluation.dct import CosineBands
-from undula.evaluation.metrics import psnr
-from undula.fitting.api import read_signal
-from undula.fitting.census import Census
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
+from undula.fitting.statistics import Statistics
+from undula.signals.metrics import psnr
 
 
 def bands_of(array, **options):
-    return CosineBands(Problem.pose(Census.take(read_signal(array)), FitOptions(**options)))
+    return CosineBands(Problem.pose(Statistics.take(read_signal(array)), FitOptions(**options)))
 
 
 def test_every_band_together_is_the_signal(photo):

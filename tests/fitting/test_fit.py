@@ -11,7 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import undula
 from undula.fitting import tiles
-from undula.fitting.ladder import build_ladder, grow
+from undula.fitting.architectures import grow, list_architectures
 from undula.kernels import fused
 from undula.kernels.network import Points
 
@@ -114,8 +114,8 @@ def test_progress_rises_and_estimates_the_result(photo):
 
 @given(st.integers(1, 3), st.integers(0, 6), st.integers(0, 20))
 def test_growing_keeps_the_function(axes, rung, rise):
-    ladder, rng = build_ladder([40] * axes, 2, 3), np.random.default_rng(0)
-    old, new = ladder[rung], ladder[min(rung + rise + 1, len(ladder) - 1)]
+    architectures, rng = list_architectures([40] * axes, 2, 3), np.random.default_rng(0)
+    old, new = architectures[rung], architectures[min(rung + rise + 1, len(architectures) - 1)]
     weights = rng.normal(size=old.size).astype(np.float32)
     points = Points.scattered(rng.uniform(-3, 3, (axes, 50)))
     grown = fused.evaluate(new, grow(old, weights, new, rng), points)

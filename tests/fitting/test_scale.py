@@ -11,13 +11,13 @@ from PIL import Image
 
 import undula
 from undula import signals
-from undula.evaluation.metrics import psnr, ssim
+from undula.api import Runtime, open_subject
+from undula.config import FitOptions
 from undula.fields.grids import View
-from undula.fitting import journal
-from undula.fitting.api import Venue, open_subject
-from undula.fitting.options import FitOptions
+from undula.fitting import checkpoint
 from undula.fitting.rounds import Rounds
 from undula.signals import windows
+from undula.signals.metrics import psnr, ssim
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def killed(photo, cli, tmp_path, monkeypatch):
         train(fit, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-        patch.setattr(journal, "FLUSH_SECONDS", 0)
+        patch.setattr(checkpoint, "FLUSH_SECONDS", 0)
         patch.setattr(Rounds, "_train", dying)
         cli("fit", source, "--psnr", 36)
     (path,) = tmp_path.glob(".*.resume")
@@ -152,12 +152,14 @@ def test_another_fit_does_not_resume(killed, cli, change):
 
 
 def test_a_resumed_fit_keeps_its_tiles_when_its_time_is_up(photo, tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "FLUSH_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "FLUSH_SECONDS", 0)
     subject = open_subject(photo, None, options := FitOptions(psnr=38, time=100))
-    first = subject.fit(None, Venue(journal.Journal(tmp_path / "a.und", "photo", options, 2)))
-    late = journal.Journal(tmp_path / "a.und", "photo", options, 2)
+    first = subject.fit(
+        None, Runtime(checkpoint.Checkpoint(tmp_path / "a.und", "photo", options, 2))
+    )
+    late = checkpoint.Checkpoint(tmp_path / "a.und", "photo", options, 2)
     late.seconds = 100
-    assert subject.fit(None, Venue(late)).report == first.report
+    assert subject.fit(None, Runtime(late)).report == first.report
 
 
 def torchrun(*arguments):

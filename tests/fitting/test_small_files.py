@@ -13,10 +13,10 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import undula
-from undula.evaluation.metrics import deviations, psnr
 from undula.fields.grids import View
 from undula.fields.loading import open_field
 from undula.signals import from_array
+from undula.signals.metrics import deviations, psnr
 from undula.sizes import parse_size
 from undula.storage.container import read_container
 from undula.waves import HiddenWaves

@@ -11,9 +11,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from undula.kernels import batched, fused, reference
-from undula.kernels.network import Job, Lesson, Network, Points, Rounding
+from undula.kernels import fused
+from undula.kernels.network import Job, Network, Points, Rounding, TrainingSet
 from undula.kernels.workspace import Workspace
+from undula.nn import batched, reference
 
 CPU, GO = torch.device("cpu"), np.zeros(1, np.uint8)
 
@@ -29,10 +30,12 @@ def make_job(network, split, steps=1, rate=0.01, seed=0, lanes=32):
     targets = uniform(rows, 150, network.components + 1)
     targets[..., -1] += 1
     batches = rng.integers(rows, size=(5, batch_rows)), rng.integers(150, size=(5, lanes))
-    lesson = Lesson(points, targets, *(b.astype(np.int32) for b in batches))
+    training_set = TrainingSet(points, targets, *(b.astype(np.int32) for b in batches))
     gains = 1 + uniform(axes, max(network.harmonics)) / 2
     layer_rates = rng.uniform(0.5, 2, len(network.shapes))
-    return Job(network, uniform(network.size) / 2, lesson, gains, np.full(steps, rate), layer_rates)
+    return Job(
+        network, uniform(network.size) / 2, training_set, gains, np.full(steps, rate), layer_rates
+    )
 
 
 def copy(job):
@@ -63,7 +66,7 @@ def jobs(draw):
 
 @given(jobs())
 def test_values_agree(job):
-    rows, lanes = points = job.lesson.points
+    rows, lanes = points = job.training_set.points
     pairs = np.vstack([rows.repeat(lanes.shape[1], 1), np.tile(lanes, rows.shape[1])])
     weights, angles = torch.tensor(job.weights).double(), torch.tensor(pairs.T).double()
     expected = reference.evaluate(job.network, weights, angles)
@@ -73,7 +76,7 @@ def test_values_agree(job):
 
 @given(jobs())
 def test_gradients_agree(job):
-    points, _, rows, lanes = job.lesson
+    points, _, rows, lanes = job.training_set
     space = Workspace(job.network, len(points.rows), rows.shape[1], lanes.shape[1])
     fused.train(copy(job), GO, space)
     batch = batched.Batch([job], CPU)

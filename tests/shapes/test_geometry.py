@@ -7,12 +7,12 @@ import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from undula.shapes.extraction import extract
-from undula.shapes.mesh import Mesh
-from undula.shapes.scoring import chamfer
-from undula.shapes.shell import shell_of_mesh
-from undula.shapes.solid import NUDGE, Solid
-from undula.shapes.voxels import Voxels
+from undula.geometry.extraction import extract
+from undula.geometry.mesh import Mesh
+from undula.geometry.narrow_band import band_of_mesh
+from undula.geometry.solid import NUDGE, Solid
+from undula.geometry.voxels import Voxels
+from undula.shapes import chamfer
 from undula.signals import Grid
 
 seeds = st.integers(0, 2**32)
@@ -101,8 +101,8 @@ def test_stray_faces_that_point_inward_change_nothing(ball):
 def test_buried_faces_give_no_distances():
     parts = trimesh.creation.box([10.8] * 3) + trimesh.creation.box([10.3] * 3)
     solid = Solid(Mesh(np.array(parts.vertices) + 8, np.array(parts.faces)))
-    shell = shell_of_mesh(solid, solid.voxels((17,) * 3))
-    assert np.abs(shell.feet - 8).max(1) == pytest.approx(5.4, abs=0.005)
+    band = band_of_mesh(solid, solid.voxels((17,) * 3))
+    assert np.abs(band.closest - 8).max(1) == pytest.approx(5.4, abs=0.005)
 
 
 def test_chamfer_distance_of_concentric_spheres():

@@ -6,8 +6,8 @@ import pytest
 import trimesh
 
 import undula
-from undula.shapes import inputs, is_shape
-from undula.shapes.inputs import read_shape
+from undula.formats import meshes as inputs
+from undula.formats.meshes import is_shape, read_shape
 
 TEXTS = {
     "obj": ({}, b"", b"# caf\xe9\nmtllib gone.mtl\nusemtl \xe9\n"),
@@ -111,7 +111,7 @@ def test_only_meshes_and_plain_boolean_volumes_are_shapes(box, ball_grid, tmp_pa
 
 def test_other_signals_do_not_import_the_mesh_libraries():
     code = (
-        "import sys, undula.fitting.api, undula.fields.loading, undula.cli.batch;"
+        "import sys, undula.api, undula.fields.loading, undula.cli.batch;"
         "sys.exit(bool({'trimesh', 'igl'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from undula.errors import UndulaError
-from undula.signals import Grid, check_writable, from_array, heic, read
+from undula.formats import heic
+from undula.signals import Grid, check_writable, from_array, read
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from undula.errors import UndulaError
 from undula.files import make_folder
-from undula.shapes import MESH_SUFFIXES
+from undula.formats.meshes import MESH_SUFFIXES
 from undula.signals import SUFFIXES, stem
 
 

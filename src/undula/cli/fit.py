@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar, say
 from undula.cli.options import add_fit_flags, fit_options
+from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.files import check_output
-from undula.fitting.options import FitOptions
 
 if TYPE_CHECKING:
+    from undula.api import Subject
     from undula.fields.field import Field
-    from undula.fitting.api import Subject
     from undula.fitting.problem import Problem
-    from undula.processes import Processes
+    from undula.runtime.processes import Processes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +36,8 @@ def run(args: argparse.Namespace) -> int:
 
     options = fit_options(args)
     outputs = plan_outputs(args.inputs, args.output, args.mask)
-    from undula.devices import choose_device
-    from undula.processes import joining
+    from undula.runtime.devices import choose_device
+    from undula.runtime.processes import joining
 
     try:
         with joining(choose_device(options.device, fused=options.fused)) as processes:
@@ -83,8 +83,8 @@ def _fit_together(
     processes: "Processes",
 ) -> None:
     """The processes share the tiles of one input."""
-    from undula.fitting import team
-    from undula.fitting.api import SampledSubject, open_subject
+    from undula.api import SampledSubject, open_subject
+    from undula.fitting import distributed
     from undula.fitting.driver import choose_threads
 
     def pose() -> "Problem":
@@ -93,12 +93,12 @@ def _fit_together(
         return subject.pose()
 
     if not processes.leads:
-        team.assist(processes, choose_threads(options), pose)
+        distributed.assist(processes, choose_threads(options), pose)
         return
     try:
         _fit_one(source, output, options, args, processes if processes.count > 1 else None)
     finally:
-        team.dismiss(processes)
+        distributed.dismiss(processes)
 
 
 def _fit_one(
@@ -108,10 +108,10 @@ def _fit_one(
     args: argparse.Namespace,
     processes: "Processes | None" = None,
 ) -> None:
+    from undula.api import Runtime, open_subject
     from undula.cli.summary import describe_quality, describe_signal, summarise
-    from undula.fitting.api import Venue, open_subject
+    from undula.fitting.checkpoint import Checkpoint
     from undula.fitting.driver import Interrupted, Status, choose_threads
-    from undula.fitting.journal import Journal
 
     subject = open_subject(source, args.mask, options)
     field = None if args.force else _finished(output, subject, options)
@@ -119,9 +119,9 @@ def _fit_one(
     if field is None:
         check_output(output, inputs=[source, args.mask or source], force=args.force)
         workers = choose_threads(options) * (processes.count if processes else 1)
-        journal = Journal(output, subject.fingerprint, options, workers)
-        if journal.seconds:
-            say(f"undula: Resuming {source} after {journal.seconds:.0f} s of an earlier fit.")
+        checkpoint = Checkpoint(output, subject.fingerprint, options, workers)
+        if checkpoint.seconds:
+            say(f"undula: Resuming {source} after {checkpoint.seconds:.0f} s of an earlier fit.")
         with progress_bar(source.name) as update:
 
             def progress(status: Status) -> None:
@@ -129,13 +129,13 @@ def _fit_one(
                 update(status.done, f"{status.psnr:.1f} dB" if status.psnr else quality)
 
             try:
-                field = subject.fit(progress, Venue(journal, processes))
+                field = subject.fit(progress, Runtime(checkpoint, processes))
             except Interrupted as interruption:
                 field = interruption.field
         field.save(output)
-        resumed = journal.recalled
+        resumed = checkpoint.recalled
         if not field.report["interrupted"]:
-            journal.discard()
+            checkpoint.discard()
 
     result = {"input": str(source), "output": str(output)} | summarise(field, output)
     result |= {"seconds": round(field.seconds or 0, 3), "skipped": skipped, "resumed": resumed}

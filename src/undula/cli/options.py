@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import fields
 
-from undula.fitting.options import FitOptions
+from undula.config import FitOptions
 from undula.sizes import parse_size
 
 

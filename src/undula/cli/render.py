@@ -6,8 +6,8 @@ from pathlib import Path
 
 from undula.cli import options
 from undula.cli.console import add_decoder_flag, add_force_flag, add_json_flag, emit, say
+from undula.config import DEVICES
 from undula.files import check_output
-from undula.fitting.options import DEVICES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _are_shapes(args: argparse.Namespace) -> bool:
-    from undula.shapes import MESH_SUFFIXES, is_shape
+    from undula.formats.meshes import MESH_SUFFIXES, is_shape
     from undula.storage.container import read_container
 
     if args.other.suffix.lower() in MESH_SUFFIXES:
@@ -46,9 +46,9 @@ def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:
     import numpy as np
 
     from undula import signals
+    from undula.api import read_mask
     from undula.cli.stored import as_signal, open_stored
-    from undula.evaluation.metrics import psnr, ssim
-    from undula.fitting.api import read_mask
+    from undula.signals.metrics import psnr, ssim
 
     channel_axis = args.channel_axis
     if args.other.suffix.lower() == ".und":

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from undula import signals
-from undula.devices import choose_device
 from undula.errors import UndulaError, reading
 from undula.fields.corrected import CorrectedField
 from undula.fields.field import Field
 from undula.fields.grids import View
 from undula.fields.loading import open_field
 from undula.fields.modules import ModuleField
+from undula.runtime.devices import choose_device
 from undula.signals import Grid, Signal
 from undula.storage.container import read_container
 from undula.waves.latent import KIND, LatentImage

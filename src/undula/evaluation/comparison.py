@@ -13,14 +13,14 @@ import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import undula
+from undula.api import SampledSubject, open_subject
+from undula.config import FitOptions
 from undula.evaluation import charts, table
 from undula.evaluation.pictures import Gallery, encode, section
 from undula.evaluation.trials import Contender, Record, dct_trial, digest, run_trial
 from undula.fields.field import Field
 from undula.files import check_output, make_folder, replacing
-from undula.fitting.api import SampledSubject, open_subject
 from undula.fitting.driver import Progress, choose_threads
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
 
 Watch = Callable[[str], AbstractContextManager[Progress]]
@@ -58,7 +58,7 @@ class Comparison:
         """Run every trial on one input. Returns its entry in results.json."""
         subject, records, shown = open_subject(path, None, self.options), [], {}
         sampled = subject if isinstance(subject, SampledSubject) else None
-        problem = sampled and Problem.pose(sampled.census, self.options).whole()
+        problem = sampled and Problem.pose(sampled.statistics, self.options).whole()
         for contender in self.contenders:
             with watch(f"{path.name}, {contender.name}") as progress:
                 own = open_subject(path, None, contender.options)

@@ -11,20 +11,20 @@ from typing import Any, Self
 import numpy as np
 
 import undula
+from undula.api import Subject
+from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.evaluation.dct import CosineBands
-from undula.evaluation.metrics import decibels, ssim
 from undula.evaluation.spectrum import learned_spectrum
 from undula.fields.field import Field
 from undula.fields.loading import load
 from undula.fields.modules import ModuleField
 from undula.files import replacing
-from undula.fitting.api import Subject
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.modules.published import in_training
 from undula.fitting.modules.variants import variant_config
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
+from undula.signals.metrics import decibels, ssim
 
 Record = dict[str, Any]
 """A trial's entry in results.json."""

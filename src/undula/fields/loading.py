@@ -11,9 +11,9 @@ from undula.fields.field import Field, Frame
 from undula.fields.grids import View
 from undula.fields.labels import LabelField
 from undula.fields.modules import ModuleField
+from undula.fields.shape import ShapeField
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
-from undula.shapes.field import ShapeField
 from undula.storage.container import Container, read_container
 
 FIELDS: dict[str, type[Field]] = {

@@ -12,9 +12,10 @@ from undula.fields.field import Field, Frame
 from undula.fields.rendering import TileValues
 from undula.fields.tiling import Tiling
 from undula.fields.weights import read_weights, rounded, weight_arrays
-from undula.kernels import fused, reference
+from undula.kernels import fused
 from undula.kernels.network import ARC, Network, Points
 from undula.kernels.simd import LANES
+from undula.nn import reference
 from undula.storage.container import Container
 from undula.storage.packing import check_claim
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from undula.fitting.survey import Survey, bisect
+from undula.fitting.rate_distortion import RateDistortion, bisect
 from undula.kernels.network import Network
 
 TRUST = 0.85
@@ -17,9 +17,11 @@ PRICE = 0.34
 class Allocator:
     """Chooses each tile's *rung*: its network's place in the ladder."""
 
-    def __init__(self, survey: Survey, ladder: Sequence[Network], budget: float) -> None:
+    def __init__(
+        self, survey: RateDistortion, architectures: Sequence[Network], budget: float
+    ) -> None:
         self.survey, self.budget = survey, budget
-        self.sizes = np.array([network.size for network in ladder])
+        self.sizes = np.array([network.size for network in architectures])
 
     def nearest(self, sizes: Sequence[float] | np.ndarray) -> np.ndarray:
         return np.searchsorted((self.sizes[1:] + self.sizes[:-1]) / 2, sizes)

@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from undula.evaluation.metrics import deviations
+from undula.config import FitOptions
 from undula.fields.corrected import MARGIN, CorrectedField, Patches
 from undula.fields.field import Field
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
+from undula.fitting.rate_distortion import RateDistortion
 from undula.fitting.sizing import BITS_PER_WEIGHT, LEAST_SHARE, file_size
-from undula.fitting.survey import Survey
 from undula.signals import Grid, to_values
+from undula.signals.metrics import deviations
 from undula.signals.windows import Block, blocks
 
 FINEST = 2.0**-36
@@ -24,17 +24,17 @@ PLENTY = 2
 
 def widest_step(problem: Problem, bound: float) -> float:
     """The step, in the source's units, with which rounding leaves no error above the bound."""
-    description, census = problem.frame.description, problem.census
+    description, statistics = problem.frame.description, problem.statistics
     dtype = np.dtype(description.dtype)
     if description.levels or dtype.kind in "biu":
         unit = abs(description.levels.slope) if description.levels else 1
-        return (2 * math.floor(min(bound, census.peak) / unit) + 1) * unit * (1 - 2**-12)
-    largest = max(np.abs(census.low).max(), np.abs(census.high).max())
-    bound = min(bound, 2 * census.peak) / math.sqrt(2 if dtype.kind == "c" else 1)
+        return (2 * math.floor(min(bound, statistics.peak) / unit) + 1) * unit * (1 - 2**-12)
+    largest = max(np.abs(statistics.low).max(), np.abs(statistics.high).max())
+    bound = min(bound, 2 * statistics.peak) / math.sqrt(2 if dtype.kind == "c" else 1)
     return max(2 * bound * (1 - 2**-12) - float(np.finfo(dtype).eps) * float(largest), bound)
 
 
-def threshold_for_bound(survey: Survey, problem: Problem) -> float:
+def threshold_for_bound(survey: RateDistortion, problem: Problem) -> float:
     """The threshold at which weights and corrections together should take the fewest bits."""
     step = widest_step(problem, problem.bound or 0) / problem.peak
     values = problem.targets.size / len(survey.tiling)
@@ -48,7 +48,7 @@ def threshold_for_bound(survey: Survey, problem: Problem) -> float:
     return min((2.0**octave for octave in range(8, -40, -1)), key=bits)
 
 
-def threshold_for_room(survey: Survey, problem: Problem, room: float) -> float:
+def threshold_for_room(survey: RateDistortion, problem: Problem, room: float) -> float:
     """Zero, unless a size has so many bits of `room` that corrections should take the rest."""
     if math.isinf(room) or problem.frame.placement is not None:
         return 0

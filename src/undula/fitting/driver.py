@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from undula.config import FitOptions
 from undula.fields.field import Field
-from undula.fitting.options import FitOptions
 from undula.fitting.rounding import round_gently
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from undula.fields.tiling import Tiling
-from undula.fitting.survey import Survey
+from undula.fitting.rate_distortion import RateDistortion
 from undula.signals.windows import Samples
 
 SAMPLES, SAMPLES_ON_ONE_AXIS = 1024, 256
@@ -52,24 +52,24 @@ def choose_tiling(
 
 def lay_out(
     targets: Samples,
-    threshold: Callable[[Survey], float],
+    threshold: Callable[[RateDistortion], float],
     budget: float,
     most: float,
     priced: bool = False,
-) -> tuple[Survey, float]:
+) -> tuple[RateDistortion, float]:
     """The survey of the tiles that suit, and the field's density.
 
     A survey of the smallest tiles tells how dense the field will be: at the `threshold` chosen from
     it, or within `budget` parameters. There are no more tiles than `most` parameters can fill.
     """
     shape = targets.shape[:-1]
-    survey = Survey(targets, choose_tiling(shape), GLIMPSE)
+    survey = RateDistortion(targets, choose_tiling(shape), GLIMPSE)
     density = survey.density(chosen := threshold(survey), budget)
     means = targets.shape[-1] * len(survey.tiling) / math.prod(shape)
     detail = survey.density(survey.threshold(1e-5 * targets.size))  # 50 dB
     tiling = choose_tiling(shape, density, detail, most, priced, survey.crowding(chosen) + means)
     if tiling.counts != survey.tiling.counts or survey.share < 1:
-        survey = Survey(targets, tiling)
+        survey = RateDistortion(targets, tiling)
     survey.tiling = tiling
     return survey, density
 

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from undula.config import DEFAULT_PSNR, DEFAULT_SNR, FitOptions
 from undula.errors import UndulaError
-from undula.evaluation.metrics import decibels, differences
 from undula.fields.alpha import AlphaPins
 from undula.fields.field import Field, Frame
-from undula.fitting.census import Census
 from undula.fitting.filling import filled
-from undula.fitting.options import DEFAULT_PSNR, DEFAULT_SNR, FitOptions
+from undula.fitting.statistics import Statistics
 from undula.signals import Grid, to_values
+from undula.signals.metrics import decibels, differences
 from undula.signals.windows import Block, Samples, Windowed, blocks
 
 
@@ -31,7 +31,7 @@ class Goal:
 
 @dataclass(frozen=True)
 class Problem:
-    census: Census
+    statistics: Statistics
     frame: Frame
     targets: Samples
     """float32 (*axes, components): what the networks should put out, gaps filled."""
@@ -42,24 +42,29 @@ class Problem:
     """The most that any sample may be off."""
 
     @classmethod
-    def pose(cls, census: Census, options: FitOptions) -> Self:
-        description, peak, varies = census.description, census.peak, census.high > census.low
+    def pose(cls, statistics: Statistics, options: FitOptions) -> Self:
+        description, peak, varies = (
+            statistics.description,
+            statistics.peak,
+            statistics.high > statistics.low,
+        )
         if not math.isfinite(peak):
             raise UndulaError("The values span more than a float64 can hold; scale them down.")
-        offset = census.low / 2 + census.high / 2
+        offset = statistics.low / 2 + statistics.high / 2
 
         def normalised(block: Block) -> np.ndarray:
-            values = to_values(census.samples[block])
-            if census.measured is not None:
-                values[~census.measured[block]] = offset
+            values = to_values(statistics.samples[block])
+            if statistics.measured is not None:
+                values[~statistics.measured[block]] = offset
             return ((values - offset) / peak).astype(np.float32)
 
         psnr = options.psnr or DEFAULT_PSNR
         overall, by_channel = 10 ** (-psnr / 10), np.full(description.channels, np.inf)
         shape = (*description.shape, description.components)
-        if options.default_goal and census.samples.dtype.itemsize > 1:
+        if options.default_goal and statistics.samples.dtype.itemsize > 1:
             sums = (
-                np.sum([_moments(normalised(block)) for block in blocks(shape)], 0) / census.count
+                np.sum([_moments(normalised(block)) for block in blocks(shape)], 0)
+                / statistics.count
             )
             variances = (sums[1] - sums[0] ** 2).reshape(description.channels, -1).sum(1)
             by_channel[variances > 0] = variances[variances > 0] * 10 ** (-DEFAULT_SNR / 10)
@@ -71,36 +76,38 @@ class Problem:
         targets = Windowed(
             shape, gains.dtype, len(shape) - 1, lambda b: normalised(b) * gains
         ).held()
-        if census.measured is not None:
-            targets = filled(targets, census.measured)
+        if statistics.measured is not None:
+            targets = filled(targets, statistics.measured)
 
-        pins = AlphaPins.of(census.samples, census.measured) if description.alpha else None
+        pins = AlphaPins.of(statistics.samples, statistics.measured) if description.alpha else None
         frame = Frame(description, offset, peak * shrink * varies, pins)
         wanted = options.psnr is not None or options.default_goal
         goal = Goal(overall, by_channel) if wanted else None
-        return cls(census, frame, targets, goal, float(allowed.max()) / parts, options.max_error)
+        return cls(
+            statistics, frame, targets, goal, float(allowed.max()) / parts, options.max_error
+        )
 
     def whole(self) -> Self:
         """With its arrays in memory, however large."""
         measured = self.measured if self.measured is None else np.asarray(self.measured)
-        census = replace(self.census, samples=np.asarray(self.samples), measured=measured)
-        return replace(self, census=census, targets=np.asarray(self.targets))
+        statistics = replace(self.statistics, samples=np.asarray(self.samples), measured=measured)
+        return replace(self, statistics=statistics, targets=np.asarray(self.targets))
 
     @property
     def samples(self) -> Samples:
-        return self.census.samples
+        return self.statistics.samples
 
     @property
     def measured(self) -> Samples:
-        return self.census.measured
+        return self.statistics.measured
 
     @property
     def count(self) -> int:
-        return self.census.count
+        return self.statistics.count
 
     @property
     def peak(self) -> float:
-        return self.census.peak
+        return self.statistics.peak
 
     def errors(self, rendered: Samples) -> np.ndarray:
         """Each channel's mean squared error on the measured samples, over the squared peak."""

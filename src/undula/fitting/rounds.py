@@ -10,18 +10,18 @@ from itertools import chain
 
 import numpy as np
 
-from undula.devices import choose_device
+from undula.config import FitOptions
 from undula.fields.field import Field, Frame
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
-from undula.fitting.crew import Crew, Outcome
+from undula.fitting.checkpoint import Checkpoint
 from undula.fitting.driver import Progress, Status, choose_threads
-from undula.fitting.journal import Journal
-from undula.fitting.options import FitOptions
+from undula.fitting.executor import Executor, Outcome
+from undula.fitting.samplers import Source
 from undula.fitting.sizing import choose_states, file_size
-from undula.fitting.sources import Source
 from undula.fitting.tiles import Task, Tile
 from undula.kernels.network import Network
+from undula.runtime.devices import choose_device
 
 
 def joined(frame: Frame, tiling: Tiling, tiles: Sequence[Tile]) -> TiledField:
@@ -41,12 +41,14 @@ class Rounds(ABC):
         self,
         options: FitOptions,
         steps_per_epoch: float,
-        crew: Crew | None = None,
-        journal: Journal | None = None,
+        executor: Executor | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
-        self.options, self.threads, self._journal = options, choose_threads(options), journal
-        self.crew = crew or Crew(choose_device(options.device, fused=True), self.threads)
-        self.start = time.perf_counter() - (journal.seconds if journal else 0)
+        self.options, self.threads, self._journal = options, choose_threads(options), checkpoint
+        self.executor = executor or Executor(
+            choose_device(options.device, fused=True), self.threads
+        )
+        self.start = time.perf_counter() - (checkpoint.seconds if checkpoint else 0)
         self.steps, self.rounds, self._steps_per_epoch = 0, 0, steps_per_epoch
         self._earlier: dict[int, list[Tile]] = {}
         """Under a size, each tile's earlier states."""
@@ -68,7 +70,7 @@ class Rounds(ABC):
 
     def run(self, progress: Progress) -> None:
         self._progress, self._shown = progress, 0.0
-        deadline = threading.Timer(self._seconds_left() or 0, self.crew.halt)
+        deadline = threading.Timer(self._seconds_left() or 0, self.executor.halt)
         if self.options.time:
             deadline.start()
         try:
@@ -120,11 +122,11 @@ class Rounds(ABC):
         known, tasks = self._journal.recall(tasks) if self._journal else ([], tasks)
         seconds = None if vital else self._seconds_left()
         with closing(
-            self.crew.run(tasks, self.source, seconds and share * seconds, stretch)
+            self.executor.run(tasks, self.source, seconds and share * seconds, stretch)
         ) as new:
             for number, outcome in enumerate(chain(known, new)):
                 task, elapsed = waiting.pop(outcome.number), time.perf_counter() - self.start
-                if self._journal and number >= len(known) and not self.crew.halted:
+                if self._journal and number >= len(known) and not self.executor.halted:
                     self._journal.note(task, outcome, elapsed)
                 if self.options.size:
                     self._earlier.setdefault(task.number, []).append(task.tile)

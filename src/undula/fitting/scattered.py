@@ -14,19 +14,19 @@ import numpy as np
 from scipy import sparse
 from scipy.ndimage import map_coordinates
 
+from undula.api import as_array, parse_options
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.tiling import Tiling
-from undula.fitting.api import as_array, parse_options
-from undula.fitting.census import Census
 from undula.fitting.driver import Progress, complete
 from undula.fitting.filling import fill, surface_through
-from undula.fitting.judge import SampleJudge
-from undula.fitting.lessons import scattered_lesson
+from undula.fitting.objective import SampleJudge
 from undula.fitting.problem import Problem
-from undula.fitting.sources import GridSource
+from undula.fitting.samplers import GridSampler
+from undula.fitting.statistics import Statistics
 from undula.fitting.tiled import TiledFit
 from undula.fitting.tiles import Attempt, Task, prepare
+from undula.fitting.training_sets import scattered_training_set
 from undula.kernels import fused
 from undula.kernels.network import ARC, Network, Points
 from undula.signals import Description, Signal
@@ -57,13 +57,13 @@ def fit_points(
 
     # As a signal with one axis, the samples give the goal and the normalisation.
     listed = Description("array", (len(samples),), samples.shape[1], 1, samples.dtype.name)
-    base = Problem.pose(Census.take(Signal(samples, listed)), parsed).whole()
+    base = Problem.pose(Statistics.take(Signal(samples, listed)), parsed).whole()
     description = replace(listed, shape=shape, channel_axis=None if bare else len(shape))
     indices = (points - low) / step
     frame = replace(base.frame, description=description, placement=np.stack([low, step]))
     surface = _surface(indices, base.targets, shape)
-    problem = _PointProblem(base.census, frame, surface, base.goal, base.level, None, points)
-    fit = TiledFit(problem, parsed, lambda t: _PointSource(problem, t, indices, base.targets))
+    problem = _PointProblem(base.statistics, frame, surface, base.goal, base.level, None, points)
+    fit = TiledFit(problem, parsed, lambda t: _PointSampler(problem, t, indices, base.targets))
     fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:24]
     return complete(
         fit, parsed, fingerprint, SampleJudge(problem, parsed, corrects=False), progress
@@ -114,7 +114,7 @@ class _PointProblem(Problem):
         return field.description.cast(values.view(np.float64))
 
 
-class _PointSource(GridSource):
+class _PointSampler(GridSampler):
     def __init__(
         self, problem: Problem, tiling: Tiling, indices: np.ndarray, targets: np.ndarray
     ) -> None:
@@ -149,5 +149,7 @@ class _PointSource(GridSource):
             outputs = fused.evaluate(network, weights, Points.scattered(angles))[0]
             return float((shares @ np.square(outputs - values)).sum())
 
-        lesson = scattered_lesson(angles, values, shares, np.random.default_rng([*task.seed, 1]))
-        return prepare(task, lesson, measure, float(shares.sum()))
+        training_set = scattered_training_set(
+            angles, values, shares, np.random.default_rng([*task.seed, 1])
+        )
+        return prepare(task, training_set, measure, float(shares.sum()))

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
+from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.field import Field
-from undula.fitting.options import FitOptions
 from undula.fitting.tiles import Tile
 from undula.sizes import SLACK
 from undula.storage.container import to_bytes

@@ -11,23 +11,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
 from undula.fitting.allocation import Allocator, Outlook
+from undula.fitting.architectures import list_architectures
+from undula.fitting.checkpoint import Checkpoint
 from undula.fitting.corrections import threshold_for_bound, threshold_for_room
-from undula.fitting.crew import USUAL_SPEED, Crew, Outcome
-from undula.fitting.journal import Journal
-from undula.fitting.ladder import build_ladder
+from undula.fitting.executor import USUAL_SPEED, Executor, Outcome
 from undula.fitting.layout import LEAST_PER_TILE, lay_out
-from undula.fitting.lessons import BATCH
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
+from undula.fitting.rate_distortion import RateDistortion
 from undula.fitting.rounds import Rounds, joined
+from undula.fitting.samplers import GridSampler
 from undula.fitting.sizing import BITS_PER_WEIGHT, check_size, file_size
-from undula.fitting.sources import GridSource
-from undula.fitting.survey import Survey
 from undula.fitting.tiles import Task, Tile
+from undula.fitting.training_sets import BATCH
 from undula.kernels.network import Network
 
 GOAL_STEPS, BUDGET_STEPS, PRICED_STEPS, SIZE_STEPS = 1500, 4000, 5000, 10_000
@@ -56,11 +56,11 @@ class TiledFit(Rounds):
         self,
         problem: Problem,
         options: FitOptions,
-        source: Callable[[Tiling], GridSource] | None = None,
-        crew: Crew | None = None,
-        journal: Journal | None = None,
+        source: Callable[[Tiling], GridSampler] | None = None,
+        executor: Executor | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
-        super().__init__(options, max(problem.count / BATCH, 1), crew, journal)
+        super().__init__(options, max(problem.count / BATCH, 1), executor, checkpoint)
         self.problem, (*shape, components) = problem, problem.targets.shape
         self.steered = bool(problem.goal or options.size or problem.bound is not None)
         self.allowed = problem.level * problem.targets.size if problem.goal else 0.0
@@ -71,7 +71,7 @@ class TiledFit(Rounds):
         budget, most = budget - problem.frame.size, math.inf
         if options.time:  # In a short time, fewer parameters and tiles learn more.
             budget = min(
-                budget, least + options.time * self.crew.workers * USUAL_SPEED / LEAST_STEPS
+                budget, least + options.time * self.executor.workers * USUAL_SPEED / LEAST_STEPS
             )
             most = options.time * TILES_PER_SECOND * LEAST_PER_TILE
         self._room = self._bare_room(components) if options.size else math.inf
@@ -86,10 +86,10 @@ class TiledFit(Rounds):
         extents = [size / count for size, count in zip(shape, tiling.counts, strict=True)]
         axes = sum(size > 1 for size in shape)
         deep = axes == 2 if self.priced else axes > 1 and density < DEEP_BELOW
-        self.ladder = build_ladder(extents, components, 3 + deep)
-        self.allocator = Allocator(survey, self.ladder, budget - len(tiling))
-        self.source = grid = source(tiling) if source else GridSource(problem, tiling)
-        self.tiles = [grid.constant(index, self.ladder[0]) for index in range(len(tiling))]
+        self.architectures = list_architectures(extents, components, 3 + deep)
+        self.allocator = Allocator(survey, self.architectures, budget - len(tiling))
+        self.source = grid = source(tiling) if source else GridSampler(problem, tiling)
+        self.tiles = [grid.constant(index, self.architectures[0]) for index in range(len(tiling))]
         self._error, self._price = self._errors().sum(), 0.0
 
     def _bare_room(self, components: int) -> float:
@@ -101,7 +101,7 @@ class TiledFit(Rounds):
         check_size(least := file_size(bare, self.options), self.options)
         return 8 * (size - least)
 
-    def _threshold(self, survey: Survey) -> float:
+    def _threshold(self, survey: RateDistortion) -> float:
         """The highest that serves the goals, or else the lowest that is of use."""
         problem, wanted = self.problem, []
         if problem.goal:
@@ -144,7 +144,7 @@ class TiledFit(Rounds):
         tasks = [t._replace(worth=0) for t in self._tasks(rungs, rungs > 0, self._price, share)]
         if options.time and tasks:
             # Errors compare only after like training, so the pace is set once, not tile by tile.
-            affordable = share * options.time * min(self.crew.workers, len(tasks)) * USUAL_SPEED
+            affordable = share * options.time * min(self.executor.workers, len(tasks)) * USUAL_SPEED
             pace = affordable / sum(task.cost for task in tasks)
             pace = pace if self._fills and not options.epochs else min(pace, 1)
             tasks = [task._replace(steps=task.steps * pace) for task in tasks]
@@ -261,7 +261,7 @@ class TiledFit(Rounds):
         steps = GOAL_STEPS if self.steered else BUDGET_STEPS
         if self.priced:
             steps = SIZE_STEPS if self._fills else PRICED_STEPS
-        networks = ((i, self.ladder[rungs[i]]) for i in np.flatnonzero(chosen).tolist())
+        networks = ((i, self.architectures[rungs[i]]) for i in np.flatnonzero(chosen).tolist())
         return [
             self._task(index, n, factor * steps * (n.size / 1000) ** 0.3, max(price, 1e-30))
             for index, n in networks
@@ -275,7 +275,7 @@ class TiledFit(Rounds):
     def _goes_on(self) -> bool:
         if self._journal and self._journal.has_round_after(self.rounds):
             return True  # Even if the time is up, those results cost nothing.
-        return not self.crew.halted and self._steps_left() >= len(self.tiles)
+        return not self.executor.halted and self._steps_left() >= len(self.tiles)
 
     def _excess(self) -> float:
         """By what factor the rendered field's error is too large."""
@@ -286,7 +286,7 @@ class TiledFit(Rounds):
 
     def _fixed(self) -> int:
         """The parameters of the constant tiles, whose bits are counted with the header's."""
-        return self.ladder[0].size * int(np.count_nonzero(self._rungs() == 0))
+        return self.architectures[0].size * int(np.count_nonzero(self._rungs() == 0))
 
     def _errors(self) -> np.ndarray:
         return np.array([tile.error for tile in self.tiles])

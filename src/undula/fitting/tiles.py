@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undula.fitting.ladder import grow, harmonic_gains
-from undula.fitting.lessons import BATCH
-from undula.kernels.network import Job, Lesson, Network, Rounding, snap
+from undula.fitting.architectures import grow, harmonic_gains
+from undula.fitting.training_sets import BATCH
+from undula.kernels.network import Job, Network, Rounding, TrainingSet, snap
 from undula.storage.packing import estimate_bits
 
 RATE = 0.05
@@ -98,7 +98,7 @@ def _rounded(network: Network, weights: np.ndarray, spacings: np.ndarray) -> flo
 
 def prepare(
     task: Task,
-    lesson: Lesson,
+    training_set: TrainingSet,
     measure: Callable[[Network, np.ndarray], float],
     samples: float,
 ) -> Attempt:
@@ -109,11 +109,14 @@ def prepare(
     weights afterwards, so the stored network is the plain one.
     """
     tile, network, priced = task.tile, task.network, task.price > 0
-    table = lesson.targets.reshape(-1, network.components + 1)
+    table = training_set.targets.reshape(-1, network.components + 1)
     means = np.full(len(table), 1 / len(table), np.float32) @ table
     means[-1] = 0
     # NumPy is several times faster along whole rows than along a point's few values.
-    rows, lanes = lesson.targets.reshape(len(lesson.targets), -1), lesson.targets.shape[1]
+    rows, lanes = (
+        training_set.targets.reshape(len(training_set.targets), -1),
+        training_set.targets.shape[1],
+    )
     rows -= np.tile(means, lanes)
     variance = float(np.mean([part @ part for part in table.T[:-1]])) / len(table) + 1e-24
     spread, mean = 1.4 * variance**0.5, means[:-1]
@@ -155,4 +158,4 @@ def prepare(
             tile if error < 2 * tile.error and priced else tile._replace(caution=tile.caution / 2)
         )
 
-    return Attempt(Job(network, weights, lesson, gains, rates, layer_rates, rounding), finish)
+    return Attempt(Job(network, weights, training_set, gains, rates, layer_rates, rounding), finish)

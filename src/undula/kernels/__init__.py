@@ -1,1 +1,1 @@
-"""One tile's FKAN on the CPU, fused with Numba. `undula.kernels.reference` is its PyTorch twin."""
+"""One tile's FKAN on the CPU, fused with Numba. `undula.nn.reference` is its PyTorch twin."""

@@ -37,11 +37,14 @@ _UNROUNDED = Rounding(_NONE, _NONE, _NONE.astype(np.float32), _NONE, _NONE, _NON
 
 def train(job: Job, stop: np.ndarray, space: Workspace | None = None) -> int:
     """Take the job's steps, or fewer if another thread sets `stop[0]`. Returns how many."""
-    points, targets, rows, lanes = job.lesson
+    points, targets, rows, lanes = job.training_set
     space = space or Workspace(job.network, len(points.rows), rows.shape[1], lanes.shape[1])
-    lesson, schedule = (*points, targets, rows, lanes), (job.gains, job.rates, job.layer_rates)
+    training_set, schedule = (
+        (*points, targets, rows, lanes),
+        (job.gains, job.rates, job.layer_rates),
+    )
     rounded = *(job.rounding or _UNROUNDED), NOISE, NOISE_STARTS
-    return trainer()(space.layers, job.weights, *lesson, *schedule, *rounded, stop)
+    return trainer()(space.layers, job.weights, *training_set, *schedule, *rounded, stop)
 
 
 def evaluate(network: Network, weights: np.ndarray, points: Points) -> np.ndarray:
@@ -191,10 +194,12 @@ def trainer() -> Any:
         _exchange(layers, weights, np.bool_(False))
         return step
 
-    lesson = _TABLE, _TABLE, float32[:, :, ::1], int32[:, ::1], int32[:, ::1]
+    training_set = _TABLE, _TABLE, float32[:, :, ::1], int32[:, ::1], int32[:, ::1]
     schedule = _TABLE, _LIST, _LIST
     rounded = _LIST, _LIST, _WEIGHTS, _LIST, _LIST, _LIST, _WEIGHTS, int64[::1]
-    return _compile("training", run, _LAYERS, _WEIGHTS, *lesson, *schedule, *rounded, uint8[::1])
+    return _compile(
+        "training", run, _LAYERS, _WEIGHTS, *training_set, *schedule, *rounded, uint8[::1]
+    )
 
 
 @cache

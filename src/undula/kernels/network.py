@@ -89,7 +89,7 @@ class Points(NamedTuple):
         return cls(np.empty((0, 1), np.float32), np.ascontiguousarray(angles, np.float32))
 
 
-class Lesson(NamedTuple):
+class TrainingSet(NamedTuple):
     """What a tile is trained on, and in which order."""
 
     points: Points
@@ -134,7 +134,7 @@ class Job(NamedTuple):
 
     network: Network
     weights: np.ndarray
-    lesson: Lesson
+    training_set: TrainingSet
     gains: np.ndarray
     """float32 (axes, harmonics): factors on the basis, which set how fast each harmonic learns."""
     rates: np.ndarray

@@ -7,7 +7,8 @@ import numpy as np
 
 from undula.errors import UndulaError, reading
 from undula.files import replacing, writing
-from undula.signals import arrays, heic, nifti, photos, sound, tiff
+from undula.formats import heic, nifti, photos, sound, tiff
+from undula.signals import arrays
 from undula.signals.format import Format, quietly
 from undula.signals.limits import check_output_size
 from undula.signals.signal import Description, Grid, Signal, check_samples

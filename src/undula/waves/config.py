@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from undula.config import DEVICES
 from undula.errors import UndulaError
-from undula.fitting.options import DEVICES
 
 START_OFFSETS = {"centre": 0.0, "inner": 1 / 8, "scattered": 1 / 4, "outer": 3 / 8, "corners": 0.5}
 """Table 12: how far four starts lie from the centre on each axis, as a share of the map."""

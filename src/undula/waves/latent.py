@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from undula.errors import UndulaError
-from undula.evaluation.metrics import psnr, ssim
 from undula.signals import Description, Signal
 from undula.signals.limits import MAX_INPUT_VALUES
+from undula.signals.metrics import psnr, ssim
 from undula.sizes import SLACK, parse_size
 from undula.storage.container import Container, read_container, to_bytes, write_container
 from undula.waves.compression import Coded, compress

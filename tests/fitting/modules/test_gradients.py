@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 from undula.fitting.modules.gating import fused_gated
 from undula.fitting.modules.gradients import on_grid
-from undula.fitting.modules.runtime import workers
 from undula.nn import FKAN, INCODE, SIREN
 from undula.nn.fkan import gated
+from undula.runtime.threads import workers
 
 
 def test_the_fused_activation_matches_its_twin():

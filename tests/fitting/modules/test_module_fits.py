@@ -7,11 +7,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import undula
-from undula.fitting.api import read_signal
-from undula.fitting.census import Census
+from undula.api import read_signal
+from undula.config import FitOptions
 from undula.fitting.modules import published, start_module_fit
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
+from undula.fitting.statistics import Statistics
 from undula.nn import FKAN
 from undula.nn.registry import MODELS
 
@@ -35,7 +35,7 @@ def saved(field, path):
 )
 def test_the_paper_preset_trains_the_published_network(image, model, count):
     options = FitOptions(preset="paper", model=model)
-    fit = start_module_fit(Problem.pose(Census.take(read_signal(image)), options), options)
+    fit = start_module_fit(Problem.pose(Statistics.take(read_signal(image)), options), options)
     assert sum(parameter.numel() for parameter in fit.network.parameters()) == count
     assert fit.field().parameter_count == 6 + (198_915 + 4 if model == "incode" else count)
     assert np.allclose(fit.problem.targets + fit.shift, image / 255, atol=1e-6)
@@ -130,7 +130,7 @@ def test_a_tiled_baseline_reaches_an_iou():
     ball, estimates = np.square(np.indices((12, 12, 12)) - 5.3).sum(0) < 20, []
     options = FitOptions(model="siren", iou=0.9, epochs=30)
     fit = start_module_fit(
-        Problem.pose(Census.take(read_signal(ball)), options), options, occupancy=True
+        Problem.pose(Statistics.take(read_signal(ball)), options), options, occupancy=True
     )
     fit.run(lambda status: estimates.append(status.iou))
     found = fit.field().render()

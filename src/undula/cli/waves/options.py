@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from undula.cli.console import say
+from undula.config import DEVICES
 from undula.errors import UndulaError
-from undula.fitting.options import DEVICES
 
 if TYPE_CHECKING:
     from undula.waves.model import HiddenWaves
@@ -67,7 +67,7 @@ def use_threads(threads: int | None) -> None:
 def load_model(folder: Path | None, args: argparse.Namespace) -> "HiddenWaves":
     use_threads(args.threads)
 
-    from undula.devices import choose_device
+    from undula.runtime.devices import choose_device
     from undula.waves.model import HiddenWaves
 
     return HiddenWaves.from_pretrained(folder).to(choose_device(args.device))

@@ -1,9 +1,9 @@
 """Fitting `undula.nn` modules in plain PyTorch: the paper preset, and the baselines on tiles."""
 
+from undula.config import FitOptions
 from undula.fitting.driver import Fit
 from undula.fitting.modules.paper import PaperFit
 from undula.fitting.modules.tiled import TiledModuleFit
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
 
 __all__ = ["start_module_fit"]

@@ -15,9 +15,9 @@ from torch.nn import functional
 from undula.fields.modules import as_components
 from undula.fields.tiling import Tiling
 from undula.fitting.modules.gating import fused_gated
-from undula.fitting.modules.runtime import LinearAsConvolution
 from undula.nn import FKAN, INCODE
 from undula.nn.fkan import gated
+from undula.runtime.threads import LinearAsConvolution
 
 CPU_CHUNK, DEVICE_CHUNK = 1024, 1 << 16
 """Points at once."""

@@ -13,8 +13,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from undula.devices import choose_device
-from undula.evaluation.metrics import decibels
+from undula.config import FitOptions
 from undula.evaluation.overlap import iou_of
 from undula.fields.field import Frame
 from undula.fields.modules import ModuleField
@@ -22,10 +21,11 @@ from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.modules.gradients import on_grid
 from undula.fitting.modules.published import in_training, published_blueprint, published_schedule
-from undula.fitting.modules.runtime import seeded, workers
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
+from undula.runtime.devices import choose_device
+from undula.runtime.threads import seeded, workers
 from undula.signals import to_values
+from undula.signals.metrics import decibels
 
 PROBE = 1 << 15
 CHECK_EVERY = 128

@@ -4,10 +4,10 @@ import inspect
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.modules import Blueprint
 from undula.fitting.modules.variants import variant_config
-from undula.fitting.options import FitOptions
 from undula.fitting.problem import Problem
 from undula.nn.registry import model_class
 

@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from undula.config import FitOptions
 from undula.fields.modules import Blueprint
-from undula.fitting.ladder import MAX_PARAMETERS
+from undula.fitting.architectures import MAX_PARAMETERS
 from undula.fitting.modules.variants import variant_config
-from undula.fitting.options import FitOptions
 from undula.kernels.network import ARC
 
 Config = dict[str, Any]
@@ -83,18 +83,18 @@ def choose_recipe(options: FitOptions) -> Recipe:
     return RECIPES.get(options.activation or "") or RECIPES.get(options.model) or Recipe()
 
 
-def build_ladder(
+def list_architectures(
     options: FitOptions, extents: Sequence[float], components: int, growth: float
 ) -> list[Blueprint]:
     """Networks for tiles of these extents, each about `growth` times as wide as the last."""
     recipe, variant, axes = choose_recipe(options), variant_config(options), len(extents)
     most = min(max(2 * math.prod(extents) * components, 400), MAX_PARAMETERS)
     bandwidth = recipe.bandwidth * (1 if sum(extent > 1 for extent in extents) > 1 else ONE_AXIS)
-    ladder: list[Blueprint] = []
+    architectures: list[Blueprint] = []
     width = 1
-    while not ladder or ladder[-1].size < most:
+    while not architectures or architectures[-1].size < most:
         top = round(min(bandwidth * width, math.pi / 2 * max(extents)), 3)
         config = recipe.config(width, axes, top) | variant
-        ladder.append(Blueprint(options.model, axes, components, config))
+        architectures.append(Blueprint(options.model, axes, components, config))
         width = max(round(width * growth), width + 1, 3)
-    return ladder
+    return architectures

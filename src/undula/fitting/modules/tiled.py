@@ -10,22 +10,22 @@ import time
 import numpy as np
 import torch
 
-from undula.devices import choose_device
+from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.evaluation.overlap import iou_of
 from undula.fields.modules import ModuleField
 from undula.fitting.allocation import Allocator
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.layout import lay_out
-from undula.fitting.lessons import BATCH
-from undula.fitting.modules.cohort import Cohort, Tile, tile_table
-from undula.fitting.modules.recipes import build_ladder, choose_recipe
-from undula.fitting.modules.runtime import seeded, workers
-from undula.fitting.options import FitOptions
+from undula.fitting.modules.recipes import choose_recipe, list_architectures
+from undula.fitting.modules.tile_batch import Tile, TileBatch, tile_table
 from undula.fitting.problem import Problem
-from undula.fitting.survey import Survey
+from undula.fitting.rate_distortion import RateDistortion
 from undula.fitting.tiled import BUDGET_STEPS, GOAL_STEPS, MAX_ROUNDS, MAX_ROUNDS_WITHOUT_GROWTH
 from undula.fitting.tiles import WARM_UP
+from undula.fitting.training_sets import BATCH
+from undula.runtime.devices import choose_device
+from undula.runtime.threads import seeded, workers
 
 CPU_COHORT, DEVICE_COHORT = 64, 4096
 """Tiles in a batch."""
@@ -46,7 +46,7 @@ class TiledModuleFit:
         self.has_goal = bool(problem.goal or (occupancy and options.iou))
         targets, shape = problem.targets, problem.targets.shape[:-1]
         # This first ladder also has PyTorch load its lazy parts before the clock starts.
-        least = build_ladder(options, shape, targets.shape[-1], 8)[0].size + 1
+        least = list_architectures(options, shape, targets.shape[-1], 8)[0].size + 1
         self.start, self.visits = time.perf_counter(), 0
         usual = math.inf if self.has_goal else problem.frame.size + max(problem.count, 1000)
         budget = (options.params or usual + least) - problem.frame.size
@@ -54,7 +54,7 @@ class TiledModuleFit:
             needed = least + problem.frame.size
             raise UndulaError(f"params is {options.params}; this signal needs at least {needed}.")
 
-        def allowed(survey: Survey) -> float:
+        def allowed(survey: RateDistortion) -> float:
             if occupancy and options.iou:
                 return SHAPE_ERROR * float(survey.errors(1e9).sum()) / survey.share
             return MARGIN * problem.level * targets.size if problem.goal else 0.0
@@ -67,8 +67,8 @@ class TiledModuleFit:
         extents = [size / count for size, count in zip(shape, tiling.counts, strict=True)]
         # Each width is a batch of its own, so only a few tiles can afford finely spaced ones.
         growth = 1.3 if len(tiling) > 8 else 1.05
-        self.ladder = build_ladder(options, extents, targets.shape[-1], growth)
-        self.allocator = Allocator(survey, self.ladder, budget - len(tiling))  # type: ignore[arg-type]
+        self.architectures = list_architectures(options, extents, targets.shape[-1], growth)
+        self.allocator = Allocator(survey, self.architectures, budget - len(tiling))  # type: ignore[arg-type]
         self.tiles = [self._constant(index) for index in range(len(tiling))]
 
     @property
@@ -115,7 +115,7 @@ class TiledModuleFit:
             with workers(self.threads, self.threads) as pool:
                 while done < 1:
                     paces = [pace(step, done, steps)] * len(cohorts)
-                    list(pool.map(Cohort.step, cohorts.values(), paces))
+                    list(pool.map(TileBatch.step, cohorts.values(), paces))
                     step, self.visits = step + 1, self.visits + visits
                     # The clock looks ahead, so that one more step and the scoring end in time.
                     elapsed = (time.perf_counter() - begun) * (step + 3) / step
@@ -133,7 +133,7 @@ class TiledModuleFit:
 
     def _cohorts(
         self, number: int, rungs: np.ndarray, chosen: np.ndarray
-    ) -> dict[tuple[int, ...], Cohort]:
+    ) -> dict[tuple[int, ...], TileBatch]:
         """Widest first, so that the threads finish together."""
         most, cohorts = CPU_COHORT if self.device.type == "cpu" else DEVICE_COHORT, {}
         for rung in np.unique(rungs[chosen])[::-1]:
@@ -143,11 +143,11 @@ class TiledModuleFit:
                 rng, recipe = np.random.default_rng(keys), choose_recipe(self.options)
                 tables = [tile_table(self.problem.targets, self.tiling[i], rng) for i in members]
                 with seeded(*keys), workers(1, 1):
-                    cohort = Cohort(self.ladder[rung], recipe, tables, rng, self.device)
+                    cohort = TileBatch(self.architectures[rung], recipe, tables, rng, self.device)
                 cohorts[tuple(members)] = cohort
         return cohorts
 
-    def _report(self, cohorts: dict[tuple[int, ...], Cohort]) -> None:
+    def _report(self, cohorts: dict[tuple[int, ...], TileBatch]) -> None:
         faults = np.array([(tile.error, tile.flips) for tile in self.tiles]).T
         for members, cohort in cohorts.items():
             faults[:, members] = np.fmin(faults[:, members], cohort.measure(2 * BATCH))
@@ -162,7 +162,10 @@ class TiledModuleFit:
 
     def _constant(self, index: int) -> Tile:
         """The least network, with nothing but an output bias."""
-        blueprint, owned = self.ladder[0], (slice(s.start, s.stop) for s in self.tiling[index])
+        blueprint, owned = (
+            self.architectures[0],
+            (slice(s.start, s.stop) for s in self.tiling[index]),
+        )
         values = self.problem.targets[tuple(owned)].reshape(-1, blueprint.components)
         mean = values.mean(0, dtype=np.float64)
         state = {name: torch.zeros(shape) for name, shape in blueprint.shapes.items()}

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from undula.config import FitOptions
 from undula.errors import UndulaError
-from undula.fitting.options import FitOptions
 
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "gated": ("fkan", {"activation": "gated"}),

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from undula.errors import UndulaError
-from undula.processes import Processes
+from undula.runtime.processes import Processes
 from undula.waves.config import TrainingConfig
 from undula.waves.devices import choose_micro_batch, choose_precision
 from undula.waves.model import HiddenWaves

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from undula.devices import choose_device
 from undula.errors import UndulaError
 from undula.files import check_output, make_folder
-from undula.processes import Processes, joining
+from undula.runtime.devices import choose_device
+from undula.runtime.processes import Processes, joining
 from undula.waves import pretrained
 from undula.waves.config import ModelConfig, Resources, TrainingConfig
 from undula.waves.model import HiddenWaves

@@ -1,0 +1,180 @@
+"""A fitted shape: a field of signed distances, read as occupancy."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from undula import signals
+from undula.errors import UndulaError
+from undula.fields.distances import Sampler
+from undula.fields.field import Field, Frame
+from undula.fields.grids import Region, View
+from undula.fields.rendering import TileValues
+from undula.fields.tiling import Tiling
+from undula.formats import surfaces
+from undula.geometry.extraction import BLOCK, Surface, extract
+from undula.geometry.mesh import Mesh
+from undula.geometry.shading import shade
+from undula.geometry.voxels import Voxels
+from undula.signals import Description, Grid
+from undula.signals.windows import Block, Windowed
+from undula.storage.container import Container
+
+SOFTNESS = 0.5
+"""Occupancy is the logistic function of the distance over this many cells."""
+COARSE = 2.5
+"""In cells. On longer edges than this, interpolation does not find the surface."""
+_PICTURES = (".png", ".jpg", ".jpeg", ".webp")
+
+
+def shape_frame(grid: Grid, offset: float = 0, scale: float = 1) -> Frame:
+    """The frame of networks that give distances as offset + scale * output, on a placed grid."""
+    description = Description("shape", grid.shape, 1, None, "bool")
+    placement = np.array([grid.origin, grid.step], np.float64)
+    return Frame(description, np.array([offset], float), np.array([scale], float), None, placement)
+
+
+class ShapeField(Field):
+    """`field(points)` maps (..., 3), in the source's units, to occupancy (..., 1).
+
+    Occupancy is above 0.5 inside, below it outside, and 0 beyond the field's box. Near the surface,
+    its gradient points straight inward. The networks are those of any other kind of field.
+    """
+
+    kind = "shape"
+
+    def __init__(self, frame: Frame, inner: Field) -> None:
+        super().__init__(frame, inner.tiling)
+        self.inner = inner
+
+    @classmethod
+    def from_occupancy(cls, inner: Field, grid: Grid) -> Self:
+        """From a field that was fitted to zeros and ones. Its surface is where it passes 0.5."""
+        offset, scale = float(inner.frame.offset[0]), float(inner.frame.scale[0])
+        slope = 4 * SOFTNESS  # The logistic function then gives the same occupancy near 0.5.
+        return cls(shape_frame(grid, slope * (offset - 0.5), slope * scale), inner)
+
+    @property
+    def grid(self) -> Grid:
+        """The cells that it was fitted on, in the source's units."""
+        assert self.frame.placement is not None
+        origin, step = self.frame.placement.tolist()
+        return Grid(self.description.shape, tuple(origin), tuple(step))
+
+    def forward(self, points: Tensor | np.ndarray) -> Tensor:
+        distances = super().forward(points)
+        points = torch.as_tensor(points, device=distances.device)
+        points = points.to(torch.float32 if points.device.type == "mps" else torch.float64)
+        origin, step = points.new_tensor(self.frame.placement)
+        cells = (points - origin) / step + 0.5
+        depths = torch.minimum(cells, cells.new_tensor(self.grid.shape) - cells).amin(-1, True)
+        # The box closes a shape that reaches it.
+        distances = torch.minimum(distances, depths.to(distances.dtype))
+        return torch.sigmoid(distances / SOFTNESS) * (depths >= 0)
+
+    def voxels(self, grid: Grid | None = None, threads: int | None = None) -> Voxels:
+        """Which cells of a grid, in index coordinates, have their centres inside."""
+        grid = grid or Grid.of(self.description.shape)
+        sampler, lines = (
+            Sampler(self.frame, self.inner),
+            [grid.positions(axis) for axis in range(3)],
+        )
+
+        def inside(corner: tuple[int, ...]) -> np.ndarray | None:
+            block = [line[at : at + BLOCK] for line, at in zip(lines, corner, strict=True)]
+            state = sampler.state(block)
+            if state is None:
+                return sampler.distances(block) > 0
+            return np.broadcast_to(True, [len(line) for line in block]) if state else None
+
+        def blocks(pool: ThreadPoolExecutor) -> Iterable[tuple[Sequence[int], np.ndarray]]:
+            corners = itertools.product(*(range(0, size, BLOCK) for size in grid.shape))
+            while group := list(itertools.islice(corners, 256)):
+                found = zip(group, pool.map(inside, group), strict=True)
+                yield from ((corner, cells) for corner, cells in found if cells is not None)
+
+        workers = threads or torch.get_num_threads()
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
+            return Voxels.from_blocks(grid.shape, blocks(pool))
+
+    def windows(self, grid: Grid, threads: int | None = None) -> Windowed:
+        voxels = self.voxels(grid, threads)
+
+        def read(block: Block) -> np.ndarray:
+            return voxels.window([c.start for c in block], [c.stop for c in block])[..., None]
+
+        return self._windowed(grid, read)
+
+    def mesh(self, resolution: int | None = None, region: Region | None = None) -> Mesh:
+        """The surface as a closed mesh that faces outward, in the source's place and units.
+
+        >>> trimesh.Trimesh(*field.mesh(resolution=256)).volume
+        """
+        grid = View(resolution=resolution, region=region).grid(self.description)
+        return self._surface(grid).mesh()
+
+    def _surface(self, grid: Grid) -> Surface:
+        distances, threads = Sampler(self.frame, self.inner).distances, torch.get_num_threads()
+        surface = extract(distances, self.voxels(), grid, self.grid, threads)
+        if max(grid.step) <= COARSE:
+            return surface
+        with torch.no_grad():
+            halvings = 4 + math.ceil(math.log2(max(grid.step)))
+            return surface.settled(lambda points: self(points).numpy(force=True) > 0.5, halvings)
+
+    def export(self, path: Path, view: View) -> dict[str, Any]:
+        """Write a mesh, a shaded picture or the occupancy grid, as the extension says."""
+        grid, suffix = view.grid(self.description), path.suffix.lower()
+        if suffix in (".npy", ".npz"):
+            return super().export(path, view)
+        if suffix in _PICTURES:
+            picture = shade(self._surface(grid).mesh())
+            description = Description("image", picture.shape[:2], 3, 2, "uint8")
+            signals.write(path, picture, description, Grid.of(description.shape))
+            return {"shape": description.shape}
+        if suffix not in surfaces.WRITERS:
+            raise UndulaError(
+                f"{path} cannot hold a shape; use {', '.join(surfaces.WRITERS)} for a mesh, "
+                ".npy for its grid or .png for a picture."
+            )
+        surface = self._surface(grid)
+        surfaces.write_surface(path, surface)
+        return {"shape": grid.shape, "vertices": len(surface.nodes), "faces": len(surface.faces)}
+
+    def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
+        return self.inner.tiles_at(tiles, local)
+
+    def tile_values(self) -> TileValues:
+        return self.inner.tile_values()
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        header, arrays = self.inner.contents()
+        return header | {"inner": self.inner.kind}, arrays
+
+    @property
+    def model_size(self) -> int:
+        return self.inner.model_size
+
+    def rounded(self, fineness: float) -> "ShapeField":
+        return ShapeField(self.frame, self.inner.rounded(fineness))
+
+    @classmethod
+    def from_contents(
+        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
+    ) -> Self:
+        from undula.fields.loading import open_networks
+
+        placement = frame.placement
+        if placement is None or placement.shape != (2, 3) or (placement[1] <= 0).any():
+            raise ValueError("its shape has no place in three dimensions")
+        # Finding the surface looks at the whole shape, whatever the view.
+        return cls(frame, open_networks(replace(frame, placement=None), tiling, container, None))

@@ -1,0 +1,82 @@
+"""Sharing one signal's tiles among the processes that torchrun started.
+
+The first process leads: it alone plans the rounds. The others train the tiles that it sends them,
+from their own copy of the input.
+"""
+
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from undula.errors import UndulaError
+from undula.fields.tiling import Tiling
+from undula.fitting.executor import Executor, Outcome, bands
+from undula.fitting.problem import Problem
+from undula.fitting.samplers import GridSampler, Source
+from undula.fitting.tiles import Task
+from undula.runtime.processes import Processes
+
+TASKS_EACH = 128
+"""In one order. Results come back, and reach the journal, once an order."""
+
+
+class Order(NamedTuple):
+    fingerprint: str
+    tiling: Tiling
+    tasks: list[Task]
+    seconds: float | None
+    stretch: bool
+
+    def carry_out(self, executor: Executor, source: Source, processes: Processes) -> list[Outcome]:
+        """Train this process's share. Returns everyone's outcomes."""
+        own = self.tasks[processes.rank :: processes.count]
+        shares = processes.gather(list(executor.run(own, source, self.seconds, self.stretch)))
+        return [outcome for share in shares for outcome in share]
+
+
+class DistributedExecutor(Executor):
+    """The leader's crew. `dismiss` must follow its last run."""
+
+    def __init__(self, processes: Processes, threads: int, fingerprint: str) -> None:
+        super().__init__(processes.device, threads)
+        self._own, self._processes, self._fingerprint = (
+            Executor(processes.device, threads),
+            processes,
+            fingerprint,
+        )
+        self.workers *= processes.count
+
+    def run(
+        self, tasks: Sequence[Task], source: Source, seconds: float | None, stretch: bool
+    ) -> Generator[Outcome, None, None]:
+        end, left = time.perf_counter() + (seconds or 0), sum(task.cost for task in tasks)
+        for band in bands(tasks, TASKS_EACH * self._processes.count):
+            if self.halted:
+                return
+            cost = sum(task.cost for task in band)
+            share = seconds and max(end - time.perf_counter(), 0) * cost / max(left, cost)
+            order, left = Order(self._fingerprint, source.tiling, band, share, stretch), left - cost
+            yield from self._processes.from_leader(order).carry_out(
+                self._own, source, self._processes
+            )
+
+    def halt(self) -> None:
+        super().halt()
+        self._own.halt()
+
+
+def dismiss(processes: Processes) -> None:
+    with suppress(RuntimeError):  # Ctrl-C has ended them already.
+        processes.from_leader(None)
+
+
+def assist(processes: Processes, threads: int, pose: Callable[[], Problem]) -> None:
+    """Carry out the leader's orders until it dismisses everyone."""
+    problem, executor = cache(pose), cache(lambda: Executor(processes.device, threads))
+    order: Order | None
+    while order := processes.from_leader(None):
+        if order.fingerprint != problem().statistics.fingerprint:
+            raise UndulaError("The machines hold different inputs; give each the same file.")
+        order.carry_out(executor(), GridSampler(problem(), order.tiling), processes)

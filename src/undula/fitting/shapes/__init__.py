@@ -1,0 +1,1 @@
+"""Fitting a solid: signed distances near its surface."""

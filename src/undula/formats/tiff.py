@@ -1,0 +1,264 @@
+"""TIFF: pictures, stacks of pages, and the hyperstacks of ImageJ and OME.
+
+Axes are named by tifffile's letters: Y and X are rows and columns, Z depth, T time, S the samples
+of a pixel, and C channels on pages of their own.
+"""
+
+import logging
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from undula.errors import UndulaError
+from undula.formats import pictures
+from undula.signals.arrays import channels_last, split_shape
+from undula.signals.format import Format, layout_of, logs_of
+from undula.signals.limits import check_input_size
+from undula.signals.metadata import FORMS, MILLIMETRES
+from undula.signals.signal import Description, Grid, Levels, Signal, check_dtype, saturate
+from undula.signals.windows import is_large
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile
+
+_UNITS = {unit: unit for unit in MILLIMETRES} | dict.fromkeys(
+    ("micron", "microns", "\u00b5m", "\u03bcm", "\\u00B5m"), "um"
+)
+_SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
+_IMAGEJ_DTYPES = ("uint8", "uint16", "int16", "float32")
+_PREMULTIPLIED, _STRAIGHT = 1, 2
+
+
+def _read(path: Path, channel_axis: int | None) -> Signal:
+    import tifffile
+
+    with logs_of("tifffile") as records, tifffile.TiffFile(path) as file:
+        signal = _read_file(file, path)
+    # On meeting a broken chain of pages, tifffile logs it and returns the pages before.
+    if any(record.levelno >= logging.ERROR for record in records):
+        raise ValueError("some of its pages or tags are missing")
+    return signal
+
+
+def _read_file(file: "TiffFile", path: Path) -> Signal:
+    series = _full_size_series(file, path)
+    page = series[0].keyframe
+    stacked = len(series) > 1
+    array_shape = (len(series),) * stacked + series[0].shape
+    axes = _name_axes("I" * stacked + series[0].axes, page)
+    channel_axis = next((axes.index(letter) for letter in "SC" if letter in axes), None)
+    shape, channels = split_shape(array_shape, channel_axis)
+    check_dtype(series[0].dtype, path)
+    mapped = is_large(array_shape) and not stacked
+    check_input_size(shape, channels, path, mapped)
+    photometric = _photometric(page, path)
+    # What tifffile cannot map where it lies, it decodes into a temporary file.
+    arrays = [part.asarray(out="memmap" if mapped else None) for part in series]
+    samples = channels_last(np.stack(arrays) if stacked else arrays[0], channel_axis)
+
+    letters = _without(axes, channel_axis)
+    metadata = pictures.colour_metadata(page.iccprofile) | _spacing(file, page, letters)
+    if len(shape) > 1:
+        samples, metadata = pictures.upright(samples, metadata, page.tags.valueof("Orientation"))
+    levels = None
+    if photometric == "palette" and _indices_are_values(file, page, samples):
+        metadata["colormap"] = page.colormap.tolist()
+        # Entries that no pixel uses are often black, so an overshoot must not reach them.
+        levels = Levels(int(samples.min()), int(samples.max()))
+    elif photometric == "palette":
+        samples = _colours(page.colormap)[samples[..., 0].astype(np.uint16)]
+        photometric, axes, channel_axis = "rgb", letters + "S", len(letters)
+    elif page.bitspersample in (2, 4):
+        levels = pictures.levels_of(page.bitspersample, samples.dtype)
+        samples = saturate(levels.value(samples), samples.dtype)
+    if photometric == "miniswhite":
+        samples = _invert(samples)
+    if photometric == "separated":
+        metadata["cmyk"] = True
+    last = page.extrasamples[-1] if page.extrasamples else None
+    if last == _PREMULTIPLIED:
+        opaque = np.iinfo(samples.dtype).max if samples.dtype.kind in "iu" else 1
+        samples = pictures.straighten(samples, opaque)
+    flavour = series[0].kind if series[0].kind in ("imagej", "ome") and not stacked else "plain"
+    metadata["tiff"] = {"axes": axes, "photometric": photometric, "flavour": flavour}
+    description = Description(
+        kind="volume" if len(shape) > 2 else "image",
+        shape=samples.shape[:-1],
+        channels=samples.shape[-1],
+        channel_axis=channel_axis,
+        dtype=samples.dtype.name,
+        alpha=last in (_PREMULTIPLIED, _STRAIGHT),
+        time_axes=tuple(axis for axis, letter in enumerate(letters) if letter in "TC"),
+        metadata=metadata,
+        levels=levels,
+    )
+    return Signal(samples, description)
+
+
+def _full_size_series(file: "TiffFile", path: Path) -> list[Any]:
+    """The parts of the one signal in the file, without its thumbnails."""
+    series: list[Any] = [part for part in file.series if not part.keyframe.is_reduced]
+    if not series:
+        raise ValueError("it has no pages")
+    if len({(part.shape, part.dtype) for part in series}) > 1:
+        raise UndulaError(f"{path} holds images of different sizes or types; save one on its own.")
+    for part in series:
+        if part.dataoffset is None and any(page is None or _is_cut(page) for page in part):
+            raise EOFError("some of its pages are missing or cut off")
+    return series
+
+
+def _is_cut(page: Any) -> bool:
+    ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+    return max(ends) > page.parent.filehandle.size
+
+
+def _name_axes(given: str, page: Any) -> str:
+    """Writers may name axes freely; make S mean the samples of a pixel and nothing else."""
+    axes = [letter if "A" <= letter <= "Z" and letter != "S" else "Q" for letter in given.upper()]
+    if page.samplesperpixel > 1:
+        axes[given.index("S") if "S" in given else page.axes.index("S") - len(page.axes)] = "S"
+    return "".join(axes)
+
+
+def _without(axes: str, axis: int | None) -> str:
+    return axes if axis is None else axes[:axis] + axes[axis + 1 :]
+
+
+def _photometric(page: Any, path: Path) -> str:
+    name = getattr(page.photometric, "name", "unknown").lower()
+    if name == "ycbcr" and page.compression.name.endswith("JPEG"):
+        return "rgb"  # The JPEG decoder converts it.
+    if name not in FORMS["tiff"]["photometric"] or (name == "palette" and page.extrasamples):
+        raise UndulaError(f"{path} has {name} colour; save it as grey, RGB or CMYK.")
+    return name
+
+
+def _indices_are_values(file: "TiffFile", page: Any, samples: np.ndarray) -> bool:
+    """Whether a palette only displays measurements: in ImageJ, or as a grey ramp over a stack."""
+    if page.bitspersample < 8:
+        return False
+    used = page.colormap[:, samples.min() : int(samples.max()) + 1].astype(int)
+    is_ramp = (used == used[0]).all() and (np.diff(used[0]) >= 0).all()
+    return file.is_imagej or bool(is_ramp and samples.ndim > 3)
+
+
+def _colours(colormap: np.ndarray) -> np.ndarray:
+    """A palette as 8-bit rows. Some writers fill its 16-bit entries with 8-bit values."""
+    return (colormap >> 8 if colormap.max() > 255 else colormap).T.astype(np.uint8)
+
+
+def _invert(samples: np.ndarray) -> np.ndarray:
+    """Swap black and white in the first channel. Floats have no white, and stay."""
+    if samples.dtype.kind not in "bu":
+        return samples
+    return np.concatenate([~samples[..., :1], samples[..., 1:]], axis=-1)
+
+
+def _spacing(file: "TiffFile", page: Any, letters: str) -> dict[str, Any]:
+    """Spacing along `letters` from OME's XML, ImageJ's description or the resolution tags."""
+    ome = file.is_ome and ElementTree.fromstring(file.ome_metadata or "").find(".//{*}Pixels")
+    if isinstance(ome, ElementTree.Element) and ome.get("PhysicalSizeX"):
+        unit = _UNITS.get(ome.get("PhysicalSizeXUnit", "um"), "um")
+        sizes = {
+            letter: float(ome.get(f"PhysicalSize{letter}", 1))
+            * MILLIMETRES[_UNITS.get(ome.get(f"PhysicalSize{letter}Unit", "um"), "um")]
+            / MILLIMETRES[unit]
+            for letter in "XYZ"
+        }
+        seconds = _SECONDS.get(ome.get("TimeIncrementUnit", "s"), 1.0)
+        sizes["T"] = float(ome.get("TimeIncrement", 0)) * seconds
+        return {"spacing": [sizes.get(letter, 1.0) for letter in letters], "unit": unit}
+    imagej = file.imagej_metadata or {}
+    tagged = {2: "inch", 3: "cm"}.get(page.resolutionunit) if "XResolution" in page.tags else None
+    plane = pictures.spacing_metadata(page.resolution, _UNITS.get(imagej.get("unit", ""), tagged))
+    if len(letters) < 2 or not (plane or imagej.keys() & {"spacing", "finterval"}):
+        return {}
+    y, x = plane.get("spacing", (1 / page.resolution[1], 1 / page.resolution[0]))
+    sizes = {"Z": abs(imagej.get("spacing", 1.0)) if imagej else x, "T": imagej.get("finterval", 0)}
+    return plane | {"spacing": [*(float(sizes.get(letter, x)) for letter in letters[:-2]), y, x]}
+
+
+def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+    import tifffile
+
+    layout = description.metadata.get("tiff") or _new_layout(description)
+    axes, photometric, flavour = layout["axes"], layout["photometric"], layout["flavour"]
+    channel_axis = next((axes.index(letter) for letter in "SC" if letter in axes), None)
+    if photometric == "miniswhite":
+        samples = _invert(samples)
+    array = samples[..., 0] if channel_axis is None else np.moveaxis(samples, -1, channel_axis)
+
+    options = _geometry(description, grid, _without(axes, channel_axis), flavour)
+    options["metadata"]["axes"] = axes
+    if "S" in axes:
+        options["planarconfig"] = "contig" if axes.endswith("S") else "separate"
+        extras = [0] * (description.channels - {"rgb": 3, "separated": 4}.get(photometric, 1))
+        if pictures.has_alpha(description):
+            extras[-1] = _STRAIGHT
+        options["extrasamples"] = extras or None
+    if photometric == "palette":
+        options["colormap"] = np.array(description.metadata["colormap"], np.uint16)
+    if flavour == "ome":  # The default would hold this machine's network address.
+        options["metadata"]["UUID"] = uuid.uuid4().urn
+    if flavour != "imagej":  # ImageJ opens large stacks only if they are uncompressed.
+        options |= {"compression": "zlib", "bigtiff": array.nbytes > 2**32 - 2**26}
+    tifffile.imwrite(
+        path,
+        array,
+        photometric=photometric,
+        iccprofile=pictures.icc_of(description),
+        imagej=flavour == "imagej",
+        ome=flavour == "ome",
+        **options,
+    )
+
+
+def _new_layout(description: Description) -> dict[str, str]:
+    """How to store a signal that did not come from a TIFF."""
+    axes = "ZYX"[-len(description.shape) :].rjust(len(description.shape), "Q")
+    colours = description.channels - pictures.has_alpha(description)
+    photometric = "rgb" if colours == 3 else "minisblack"
+    axes += "S" * (description.channels > 1)
+    # Plain TIFF has no tag for the distance between pages.
+    calibrated = axes == "ZYX" and "spacing" in description.metadata
+    return {
+        "axes": axes,
+        "photometric": "separated" if description.metadata.get("cmyk") else photometric,
+        "flavour": "imagej" if calibrated and description.dtype in _IMAGEJ_DTYPES else "plain",
+    }
+
+
+def _geometry(description: Description, grid: Grid, letters: str, flavour: str) -> dict[str, Any]:
+    """The options of `tifffile.imwrite` that store the spacing of `grid`."""
+    spacing = description.spacing_on(grid)
+    if spacing is None or len(letters) - 1 in description.time_axes:
+        return {"metadata": {}}
+    sizes, unit = dict(zip(letters, spacing, strict=True)), description.metadata.get("unit")
+    resolution: tuple[float, float] | None = (1 / spacing[-1], 1 / spacing[-2])
+    tag_unit = {"inch": "INCH", "cm": "CENTIMETER"}.get(unit or "", "NONE")
+    entries: dict[str, Any] = {}
+    if flavour == "imagej":
+        entries = {"unit": unit, "spacing": sizes.get("Z"), "finterval": sizes.get("T")}
+    elif unit and tag_unit == "NONE":
+        resolution, tag_unit = pictures.resolution_of(description, grid, "cm"), "CENTIMETER"
+    if flavour == "ome" and unit:
+        micrometres = MILLIMETRES[unit] / MILLIMETRES["um"]
+        entries = {f"PhysicalSize{axis}": sizes.get(axis, 0) * micrometres for axis in "XYZ"}
+        entries["TimeIncrement"] = sizes.get("T")
+    metadata = {name: value for name, value in entries.items() if value}
+    return {"resolution": resolution, "resolutionunit": tag_unit, "metadata": metadata}
+
+
+def _obstacle(description: Description, grid: Grid) -> str | None:
+    if len(grid.shape) < 2:
+        return layout_of(description)
+    if description.dtype == "bool" and description.channels > 1 and description.kind == "array":
+        return "several channels of booleans"
+    return None
+
+
+TIFF = Format("TIFF", (".tif", ".tiff"), _read, _write, _obstacle, ("icc", "colormap", "spacing"))

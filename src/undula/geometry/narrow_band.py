@@ -1,0 +1,86 @@
+"""The cells on either side of a shape's surface, and how far from it each one lies."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+from scipy.special import ndtri
+
+from undula.geometry.solid import CHUNK, Solid
+from undula.geometry.voxels import Voxels
+
+NEIGHBOURS = np.concatenate([np.eye(3, dtype=np.int16), -np.eye(3, dtype=np.int16)])
+CELLS_PER_AREA = 1.7
+"""Of the shell, for a unit of surface, averaged over its directions."""
+BLUR = 1.2
+"""In cells. It turns a grid's staircase back into a slope."""
+
+
+class NarrowBand(NamedTuple):
+    cells: np.ndarray
+    """int32 (n, 3): those that differ from one of their six neighbours."""
+    distances: np.ndarray
+    """float32 (n,)"""
+    closest: np.ndarray | None
+    """float32 (n, 3): for each cell, a point of the surface near it. A grid gives none."""
+
+
+def band_of_mesh(solid: Solid, voxels: Voxels) -> NarrowBand:
+    found = [corner + np.argwhere(_on_surface(cells)) for corner, cells in voxels.windows(32, 1)]
+    cells = np.concatenate(found, dtype=np.int32)
+    chunks = np.array_split(cells, len(cells) // CHUNK + 1)
+    measured = zip(*(_measure(solid, voxels, chunk) for chunk in chunks), strict=True)
+    return NarrowBand(cells, *(np.concatenate(part, dtype=np.float32) for part in measured))
+
+
+def band_of_grid(voxels: Voxels) -> NarrowBand:
+    """A blurred half-space is the normal distribution function of the distance, so invert that."""
+    all_cells, all_distances, reach = [], [], 3
+    for corner, window in voxels.windows(32, reach):
+        blurred = gaussian_filter(window.astype(np.float32), BLUR, radius=reach)
+        cells = np.argwhere(_on_surface(window[(slice(reach - 1, 1 - reach),) * 3]))
+        at = tuple(cells.T + reach)
+        signs = np.where(window[at], 1, -1)
+        all_cells.append(corner + cells)
+        all_distances.append(signs * (signs * BLUR * ndtri(blurred[at].clip(0, 1))).clip(0.02, 1))
+    cells = np.concatenate(all_cells, dtype=np.int32)
+    return NarrowBand(cells, np.concatenate(all_distances, dtype=np.float32), None)
+
+
+def _on_surface(window: np.ndarray) -> np.ndarray:
+    """For all but the window's outer layer, whether a cell differs from a neighbour."""
+    inner = window[1:-1, 1:-1, 1:-1]
+    differs = np.zeros(inner.shape, bool)
+    for step in NEIGHBOURS.tolist():
+        cut = (slice(1 + s, 1 + s + size) for s, size in zip(step, inner.shape, strict=True))
+        differs |= window[tuple(cut)] != inner
+    return differs
+
+
+def _measure(solid: Solid, voxels: Voxels, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Signed distances and feet."""
+    inside, (distances, closest) = voxels.at(cells), solid.nearest(cells)
+    if not solid.simple:
+        # The nearest face may be buried in another part, and the cap of a hole has no faces.
+        beyond = closest + 0.02 * (closest - cells) / np.maximum(distances, 1e-9)[:, None]
+        astray = (distances > 1) | (solid.contains(beyond) == inside)
+        distances[astray], closest[astray] = _crossings(
+            solid, voxels, cells[astray], inside[astray]
+        )
+    return np.where(inside, 1, -1) * np.maximum(distances, 1e-6), closest
+
+
+def _crossings(
+    solid: Solid, voxels: Voxels, cells: np.ndarray, inside: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest place where the solid ends on the way to a neighbour, found by bisection."""
+    lengths = np.full((len(NEIGHBOURS), len(cells)), np.inf)
+    for length, step in zip(lengths, NEIGHBOURS, strict=True):
+        crossed = voxels.at(cells + step) != inside
+        starts, sides, along = cells[crossed], inside[crossed], np.full(crossed.sum(), 0.5)
+        for halving in range(2, 10):
+            same = solid.contains(starts + along[:, None] * step) == sides
+            along += np.where(same, 1, -1) / 2**halving
+        length[crossed] = along
+    shortest = lengths.min(0)
+    return shortest, cells + shortest[:, None] * NEIGHBOURS[lengths.argmin(0)]

@@ -1,0 +1,224 @@
+"""The kernel's twin in plain PyTorch: its reference, and the path for other devices.
+
+It trains many tiles as one batch, each padded with zeros to the largest. A padded unit reads
+nothing and feeds nothing, so it has no gradient and stays zero. A step reads its number and its
+schedule on the device and changes tensors in place, so the host never waits for it.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undula.kernels.network import (
+    LAYER_STRIDE,
+    MOST_PULL,
+    NOISE,
+    NOISE_ROWS,
+    NOISE_STARTS,
+    OBSERVE_EVERY,
+    REFRESH_EVERY,
+    SOFTNESS,
+    STEP_STRIDE,
+    Job,
+)
+from undula.nn.reference import Soap, debias, harmonics, is_due
+
+CATCH_UP_EVERY = 256
+"""Steps that the host may queue on CUDA before it waits, so that a stop takes effect soon."""
+
+
+def _stack(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """Stack arrays, each padded with zeros at its ends. Floats become float32."""
+    shape, dtype = np.max([array.shape for array in arrays], axis=0), arrays[0].dtype
+    out = np.zeros((len(arrays), *shape), np.float32 if dtype.kind == "f" else dtype)
+    for padded, array in zip(out, arrays, strict=True):
+        padded[tuple(map(slice, array.shape))] = array
+    return torch.from_numpy(out).to(device)
+
+
+def _matrices(
+    jobs: Sequence[Job], flats: Sequence[np.ndarray], device: torch.device
+) -> list[Tensor]:
+    """Arrays like the jobs' weights, as a batch for each layer. A bias stays the last row."""
+    views = [job.network.matrices(flat) for job, flat in zip(jobs, flats, strict=True)]
+    matrices = []
+    for index, group in enumerate(zip(*views, strict=True)):
+        parts = [[m[:-1] for m in group], [m[-1:] for m in group]]
+        if index < len(jobs[0].network.harmonics) - 1:
+            parts = [list(group)]
+        matrices.append(torch.cat([_stack(part, device) for part in parts], 1))
+    return matrices
+
+
+class _Rounder:
+    """One layer's part in `Rounding`. Values for each tile are (tiles, 1, 1)."""
+
+    def __init__(self, jobs: Sequence[Job], index: int, units: Tensor) -> None:
+        self.units, self.free = units, torch.ones_like(units)
+        self.grains = torch.where(units != 0, 1 / units, 0)
+        facts = [
+            np.array([r.spacings[index], r.widest[index], np.prod(n.shapes[index])])
+            for n, r in ((job.network, job.rounding) for job in jobs)
+            if r
+        ]
+        self.spacing, self.widest, self.size = _stack(facts, units.device).T[..., None, None]
+        self.noise, self.starts = (
+            torch.from_numpy(a).to(units.device) for a in (NOISE, NOISE_STARTS)
+        )
+        self.rows, self.columns = (torch.arange(n, device=units.device) for n in units.shape[1:])
+        self.rows += index * LAYER_STRIDE
+
+    def perturb(self, weight: Tensor, clock: Tensor, rate: Tensor, radius: Tensor) -> Tensor:
+        """Freeze what is due, and give the noise to add."""
+        octaves = (2 * self.spacing.log2()).round() / 2
+        snapped = octaves.floor().exp2() * (1 + octaves - octaves.floor())
+        self.spacing.copy_(torch.where(rate > 0, self.spacing, snapped))
+        multiples = weight * self.units / self.spacing
+        caught = ((multiples - multiples.round()).abs() < radius) & (self.units != 0)
+        weight.copy_(torch.where(caught, multiples.round() * self.spacing * self.grains, weight))
+        self.free *= ~caught
+        starts = self.starts[(clock * STEP_STRIDE + self.rows) % NOISE_ROWS]
+        return self.noise[starts[:, None] + self.columns] * self.grains * self.spacing * (rate > 0)
+
+    def charge(
+        self, weight: Tensor, noise: Tensor, gradient: Tensor, price: Tensor, rate: Tensor
+    ) -> Tensor:
+        """The gradient with the code length's. The spacing takes its own step."""
+        total, factors = partial(torch.sum, dim=(1, 2), keepdim=True), self.units / self.spacing
+        multiples = weight * factors
+        magnitudes = (multiples.square() + SOFTNESS**2).sqrt()
+        slopes = multiples / magnitudes
+        price = price / (total(magnitudes - SOFTNESS) / self.size.clamp(min=1) + SOFTNESS)
+        pull = total(gradient * noise) / (price * (total(slopes * multiples) + 1)) - 1
+        spacing = self.spacing * (-rate * pull.clamp(-MOST_PULL, MOST_PULL)).exp()
+        self.spacing.copy_(torch.where(rate > 0, spacing.minimum(self.widest), self.spacing))
+        return (gradient + price * slopes * factors) * self.free
+
+
+class Batch:
+    """Jobs as tensors. They agree in axes, depth, batch shape and whether they round."""
+
+    def __init__(self, jobs: Sequence[Job], device: torch.device) -> None:
+        self.jobs = jobs
+        self.split, self.axes = (
+            len(jobs[0].training_set.points.rows),
+            len(jobs[0].network.harmonics),
+        )
+        self.angles = [_stack([job.training_set.points[i] for job in jobs], device) for i in (0, 1)]
+        self.targets = _stack([job.training_set.targets for job in jobs], device)
+        self.rows = _stack([job.training_set.row_batches for job in jobs], device).long()
+        self.lanes = _stack([job.training_set.lane_batches for job in jobs], device).long()
+        self.cycles = torch.tensor(
+            [len(job.training_set.row_batches) for job in jobs], device=device
+        )
+        self.tiles = torch.arange(len(jobs), device=device)
+        self.gains = [
+            _stack([j.gains[axis, : j.network.harmonics[axis]].repeat(2) for j in jobs], device)
+            for axis in range(self.axes)
+        ]
+        self.matrices = _matrices(jobs, [job.weights for job in jobs], device)
+        self.optimisers = [Soap(matrix) for matrix in self.matrices]
+        self.layer_rates = _stack([job.layer_rates for job in jobs], device)[..., None, None]
+        self.length = max(len(job.rates) for job in jobs)
+        corrections = np.array([debias(step) for step in range(self.length)])
+        schedules = [
+            np.stack([j.rates * corrections[: len(j.rates)], *(j.rounding or ())[-3:]])
+            for j in jobs
+        ]
+        self.schedule = _stack(schedules, device)
+        """(tiles, 1 or 4, steps): the rate, and the three schedules of any rounding."""
+        self.clock = torch.zeros(1, dtype=torch.long, device=device)
+        units = [job.rounding.units for job in jobs if job.rounding]
+        layers = enumerate(_matrices(jobs, units, device) if units else [])
+        self.rounders = [_Rounder(jobs, index, layer) for index, layer in layers]
+
+    def loss(self, matrices: Sequence[Tensor]) -> Tensor:
+        """Half the weighted sum of squared errors on each job's batch for this step."""
+        picks = [hands[self.tiles, self.clock % self.cycles] for hands in (self.rows, self.lanes)]
+        values = matrices[self.axes - 1][:, -1, None, None]
+        for axis, gains in enumerate(self.gains):
+            side, count = int(axis >= self.split), gains.shape[1]
+            angles = self.angles[side][:, axis - side * self.split].gather(1, picks[side])
+            basis = harmonics(angles, count // 2) * gains[:, None]
+            values = values + (basis @ matrices[axis][:, :count]).unsqueeze(2 - side)
+        values = values.flatten(1, 2)
+        for matrix in matrices[self.axes :]:
+            values = values.sin() @ matrix[:, :-1] + matrix[:, -1:]
+        rows, lanes = picks
+        targets = self.targets[self.tiles[:, None, None], rows[:, :, None], lanes[:, None]]
+        targets = targets.flatten(1, 2)
+        return ((values - targets[..., :-1]).square() * targets[..., -1:]).sum() / 2
+
+    def step(self, observe: bool) -> None:
+        rate, *rounding = self.schedule.index_select(2, self.clock)[..., None].unbind(1)
+        noises = [
+            rounder.perturb(matrix, self.clock, *rounding[1:])
+            for rounder, matrix in zip(self.rounders, self.matrices, strict=False)
+        ]
+        with torch.enable_grad():
+            seen = [m + noises[i] if noises else m.detach() for i, m in enumerate(self.matrices)]
+            gradients = torch.autograd.grad(self.loss([m.requires_grad_() for m in seen]), seen)
+        for index, (soap, gradient) in enumerate(zip(self.optimisers, gradients, strict=True)):
+            rates = rate * self.layer_rates[:, index]
+            if self.rounders:
+                rounder = self.rounders[index]
+                gradient = rounder.charge(soap.weight, noises[index], gradient, *rounding[:2])
+                rates = rates * rounder.free
+            soap.weight -= rates * soap.direction(gradient, observe)
+        self.clock += 1
+
+    def refresh(self) -> None:
+        for soap in self.optimisers:
+            soap.refresh()
+
+    def write_back(self) -> None:
+        views = [job.network.matrices(job.weights) for job in self.jobs]
+        for index, group in enumerate(zip(*views, strict=True)):
+            for view, padded in zip(group, self.matrices[index].cpu().numpy(), strict=True):
+                view[:] = padded[: len(view), : view.shape[1]]
+                if index >= self.axes - 1:
+                    view[-1] = padded[-1, : view.shape[1]]
+        for index, rounder in enumerate(self.rounders):
+            for job, spacing in zip(self.jobs, rounder.spacing.flatten().tolist(), strict=True):
+                assert job.rounding
+                job.rounding.spacings[index] = spacing
+
+
+def _replayed(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """On CUDA, run `work` a few times to warm it up, then record it once and replay the graph."""
+    if device.type != "cuda":
+        return work
+    graph, calls = torch.cuda.CUDAGraph(), 0
+
+    def run() -> None:
+        nonlocal calls
+        calls += 1
+        if calls < 4:
+            return work()
+        if calls == 4:
+            with torch.cuda.graph(graph):
+                work()
+        return graph.replay()
+
+    return run
+
+
+def train(jobs: Sequence[Job], stop: np.ndarray, device: torch.device) -> int:
+    """Take each job's steps, or fewer if another thread sets `stop[0]`. Returns the most taken."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    batch, step = Batch(jobs, device), 0
+    refresh = _replayed(batch.refresh, device)
+    steps = [_replayed(partial(batch.step, observe), device) for observe in (False, True)]
+    while step < batch.length and not stop[0]:
+        if is_due(step, REFRESH_EVERY):
+            refresh()
+        steps[is_due(step, OBSERVE_EVERY)]()
+        step += 1
+        if device.type == "cuda" and step % CATCH_UP_EVERY == 0:
+            torch.cuda.synchronize(device)
+    batch.write_back()
+    return step

@@ -1,0 +1,1 @@
+"""Where PyTorch work runs: devices, threads and processes."""
