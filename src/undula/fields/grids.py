@@ -20,6 +20,8 @@ class View(NamedTuple):
     resolution: int | None = None
     """Samples along the longest side."""
     region: Region | None = None
+    fill_gaps: bool = False
+    """Give the smooth fill where the source had no value, in place of its marker."""
 
     def grid(self, description: Description) -> Grid:
         """Spread samples evenly over the region, whose span stays the same at every size."""
@@ -30,7 +32,7 @@ class View(NamedTuple):
         return Grid(shape, tuple(origin), tuple(steps))
 
     def _shape(self, extents: list[int], time_axes: tuple[int, ...]) -> tuple[int, ...]:
-        scale, shape, resolution, _ = self
+        scale, shape, resolution = self.scale, self.shape, self.resolution
         if (scale is not None) + (shape is not None) + (resolution is not None) > 1:
             raise UndulaError("A scale, a shape and a resolution each set the size; give one.")
         if shape is not None:
