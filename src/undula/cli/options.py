@@ -14,7 +14,8 @@ def add_fit_flags(parser: argparse.ArgumentParser, leave_out: tuple[str, ...] = 
                 key: option.metadata.get(key) for key in ("type", "metavar", "help", "choices")
             }
             if shown["type"] is bool:
-                shown = {"action": "store_true", "help": shown["help"]}
+                action = argparse.BooleanOptionalAction if option.default is None else "store_true"
+                shown = {"action": action, "help": shown["help"]}
             elif shown["type"] is parse_size:
                 shown["type"] = str  # `FitOptions` has the better message.
             flag = "--" + option.name.replace("_", "-")

@@ -23,6 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="100:200,300:400",
         help="in the source's samples, in axis order",
     )
+    parser.add_argument(
+        "--fill-gaps", action="store_true", help="give values where the source had none"
+    )
     parser.add_argument("--device", choices=DEVICES, default="auto", help="where to render")
     add_decoder_flag(parser)
     add_force_flag(parser)
@@ -34,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     from undula.cli.stored import export, open_stored
     from undula.fields.grids import View, format_shape
 
-    view = View(args.scale, args.shape, args.resolution, args.region)
+    view = View(args.scale, args.shape, args.resolution, args.region, fill_gaps=args.fill_gaps)
     stored, start = open_stored(args.file, args.model, view), time.perf_counter()
     facts = export(stored, args.output, view, args.model, args.device)
     if notice := facts.pop("notice", None):
