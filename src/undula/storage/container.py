@@ -19,7 +19,7 @@ from undula.errors import UndulaError, reading
 from undula.files import replacing
 
 MAGIC = b"\x89UND"
-VERSION = 1
+VERSION = 2
 MAX_HEADER_BYTES = 64 << 20
 MAX_ARRAY_BYTES = 1 << 33
 
@@ -55,6 +55,8 @@ class Container:
     """Registered name of what is stored, such as "tiled"."""
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    version: int = VERSION
+    """Of the format, as the file states it."""
 
 
 def write_container(path: Path, container: Container) -> None:
@@ -87,7 +89,7 @@ def to_bytes(container: Container, name: object = "The field") -> bytes:
         )
     coder = zlib.compressobj(9, zdict=_PHRASES)
     header, payload = coder.compress(text) + coder.flush(), b"".join(parts)
-    body = _PREFIX.pack(MAGIC, VERSION, len(header), len(payload)) + header + payload
+    body = _PREFIX.pack(MAGIC, container.version, len(header), len(payload)) + header + payload
     return body + _CHECKSUM.pack(zlib.crc32(body))
 
 
@@ -123,7 +125,7 @@ def read_next(file: BinaryIO, name: object) -> Container:
         raise UndulaError(f"{name} is damaged (its checksum does not match); copy it again.")
     document = json.loads(zlib.decompressobj(zdict=_PHRASES).decompress(header, MAX_HEADER_BYTES))
     arrays = _split(memoryview(payload), document["arrays"])
-    return Container(str(document["kind"]), dict(document["header"]), arrays)
+    return Container(str(document["kind"]), dict(document["header"]), arrays, version)
 
 
 def _split(payload: memoryview, table: list[list[Any]]) -> dict[str, np.ndarray]:
