@@ -151,3 +151,16 @@ def test_a_cut_off_stack_never_loses_pages_in_silence(source, noise, options):
         except UndulaError:
             continue
         assert_array_equal(samples, whole)
+
+
+@pytest.mark.parametrize("bits", [6, 10, 12, 14])
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite", "rgb"])
+def test_packed_samples_keep_their_values_and_depth(source, noise, rewrite, bits, photometric):
+    dtype = np.min_scalar_type(2**bits - 1)
+    array = noise((6, 7, 3) if photometric == "rgb" else (6, 7), dtype) % 2**bits
+    tifffile.imwrite(source, array, bitspersample=bits, photometric=photometric)
+    signal = read(source)
+    assert signal.description.cast(np.array([-3.0, 7e4])).tolist() == [0, 2**bits - 1]
+    with tifffile.TiffFile(rewrite(signal, "out.tif")) as copy:
+        assert_array_equal(copy.asarray(), array, strict=True)
+        assert copy.pages[0].bitspersample == bits

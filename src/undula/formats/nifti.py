@@ -22,6 +22,7 @@ from undula.signals.windows import Block, Windowed, is_large
 _UNITS = {1: "m", 2: "mm", 3: "um"}  # By the low three bits of xyzt_units.
 _WIDER = {"bool": "uint8", "float16": "float32"}  # For the dtypes that NIfTI lacks.
 _ALIGNED = 2
+_LABEL_INTENTS = (1002, 1003)  # NIFTI_INTENT_LABEL and NIFTI_INTENT_NEURONAME.
 _NIFTI1_SIDE = 32_767
 
 
@@ -89,7 +90,8 @@ def _metadata(header: Any, version: int, axes: int) -> dict[str, Any]:
         nifti["sform"] = plain(header.get_best_affine())
     unit = _UNITS.get(nifti["xyzt_units"] & 7)
     spacing = plain(np.abs(header.get_zooms()[:axes]))
-    return {"nifti": nifti, "spacing": spacing} | ({"unit": unit} if unit else {})
+    optional = {"unit": unit, "labels": nifti["intent_code"] in _LABEL_INTENTS}
+    return {"nifti": nifti, "spacing": spacing} | {k: v for k, v in optional.items() if v}
 
 
 def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:

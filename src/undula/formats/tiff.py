@@ -5,6 +5,7 @@ of a pixel, and C channels on pages of their own.
 """
 
 import logging
+import math
 import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from undula.errors import UndulaError
-from undula.formats import pictures
+from undula.formats import geotiff, pictures
 from undula.signals.arrays import channels_last, split_shape
 from undula.signals.format import Format, layout_of, logs_of
 from undula.signals.limits import check_input_size
@@ -30,6 +31,7 @@ _UNITS = {unit: unit for unit in MILLIMETRES} | dict.fromkeys(
 _SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 _IMAGEJ_DTYPES = ("uint8", "uint16", "int16", "float32")
 _PREMULTIPLIED, _STRAIGHT = 1, 2
+_MASK = 4  # The bit of NewSubfileType.
 
 
 def _read(path: Path, channel_axis: int | None) -> Signal:
@@ -51,6 +53,11 @@ def _read_file(file: "TiffFile", path: Path) -> Signal:
     axes = _name_axes("I" * stacked + series[0].axes, page)
     channel_axis = next((axes.index(letter) for letter in "SC" if letter in axes), None)
     shape, channels = split_shape(array_shape, channel_axis)
+    if page.dtype is None:
+        raise UndulaError(
+            f"{path} packs signed or float samples in {page.bitspersample} bits; "
+            "save it with 16 or 32."
+        )
     check_dtype(series[0].dtype, path)
     mapped = is_large(array_shape) and not stacked
     check_input_size(shape, channels, path, mapped)
@@ -60,30 +67,50 @@ def _read_file(file: "TiffFile", path: Path) -> Signal:
     samples = channels_last(np.stack(arrays) if stacked else arrays[0], channel_axis)
 
     letters = _without(axes, channel_axis)
+    mask = _mask(file, samples.shape[:-1], path)
     metadata = pictures.colour_metadata(page.iccprofile) | _spacing(file, page, letters)
-    if len(shape) > 1:
-        samples, metadata = pictures.upright(samples, metadata, page.tags.valueof("Orientation"))
-    levels = None
-    if photometric == "palette" and _indices_are_values(file, page, samples):
-        metadata["colormap"] = page.colormap.tolist()
+    metadata |= geotiff.metadata_of(page)
+    fill = geotiff.fill_value_of(page, samples.dtype)
+    # A map's values are measurements or classes, not shades, and GDAL never turns it.
+    is_map = "geo" in metadata or fill is not None
+    if len(shape) > 1 and "geo" not in metadata:
+        orientation = page.tags.valueof("Orientation")
+        samples, metadata = pictures.upright(samples, metadata, orientation)
+        mask = None if mask is None else pictures.upright(mask, {}, orientation)[0]
+    bits, levels, layout = page.bitspersample, None, {}
+    packed = samples.dtype.kind == "u" and isinstance(bits, int) and bits < 8 * samples.itemsize
+    if photometric == "palette" and (is_map or _indices_are_values(file, page, samples)):
+        samples = samples.astype(np.promote_types(samples.dtype, np.uint8), copy=False)
+        unused = 256**samples.itemsize - page.colormap.shape[1]
+        metadata["colormap"] = np.pad(page.colormap, ((0, 0), (0, unused))).tolist()
+        metadata |= {"labels": True} if is_map else {}
         # Entries that no pixel uses are often black, so an overshoot must not reach them.
         levels = Levels(int(samples.min()), int(samples.max()))
     elif photometric == "palette":
         samples = _colours(page.colormap)[samples[..., 0].astype(np.uint16)]
         photometric, axes, channel_axis = "rgb", letters + "S", len(letters)
-    elif page.bitspersample in (2, 4):
-        levels = pictures.levels_of(page.bitspersample, samples.dtype)
+    elif bits in (2, 4) and not is_map:
+        levels = pictures.levels_of(bits, samples.dtype)
         samples = saturate(levels.value(samples), samples.dtype)
-    if photometric == "miniswhite":
-        samples = _invert(samples)
+    elif packed:
+        levels, layout = Levels(0, 2**bits - 1), {"bits": bits}
+    if photometric == "miniswhite" and not is_map:
+        samples = _invert(samples, layout.get("bits"))
     if photometric == "separated":
         metadata["cmyk"] = True
     last = page.extrasamples[-1] if page.extrasamples else None
     if last == _PREMULTIPLIED:
         opaque = np.iinfo(samples.dtype).max if samples.dtype.kind in "iu" else 1
-        samples = pictures.straighten(samples, opaque)
+        samples = pictures.straighten(samples, 2**bits - 1 if layout else opaque)
+    if fill is not None:
+        if np.isinf(fill):
+            samples = np.where(samples == fill, np.nan, samples)
+        metadata["fill_value"] = fill if np.isfinite(fill) else "nan"
+    if mask is not None and mask.any():
+        samples = np.ma.MaskedArray(samples, mask.repeat(samples.shape[-1], -1), fill_value=0)
+        metadata["masked"] = True
     flavour = series[0].kind if series[0].kind in ("imagej", "ome") and not stacked else "plain"
-    metadata["tiff"] = {"axes": axes, "photometric": photometric, "flavour": flavour}
+    metadata["tiff"] = layout | {"axes": axes, "photometric": photometric, "flavour": flavour}
     description = Description(
         kind="volume" if len(shape) > 2 else "image",
         shape=samples.shape[:-1],
@@ -99,8 +126,10 @@ def _read_file(file: "TiffFile", path: Path) -> Signal:
 
 
 def _full_size_series(file: "TiffFile", path: Path) -> list[Any]:
-    """The parts of the one signal in the file, without its thumbnails."""
-    series: list[Any] = [part for part in file.series if not part.keyframe.is_reduced]
+    """The parts of the one signal in the file, without its thumbnails and masks."""
+    series: list[Any] = [
+        part for part in file.series if not (part.keyframe.is_reduced or part.keyframe.is_mask)
+    ]
     if not series:
         raise ValueError("it has no pages")
     if len({(part.shape, part.dtype) for part in series}) > 1:
@@ -109,6 +138,20 @@ def _full_size_series(file: "TiffFile", path: Path) -> list[Any]:
         if part.dataoffset is None and any(page is None or _is_cut(page) for page in part):
             raise EOFError("some of its pages are missing or cut off")
     return series
+
+
+def _mask(file: "TiffFile", shape: tuple[int, ...], path: Path) -> np.ndarray | None:
+    """Where the mask pages say that nothing was measured, as (*shape, 1)."""
+    parts = [part for part in file.series if part.keyframe.subfiletype & (_MASK | 1) == _MASK]
+    if not parts:
+        return None
+    pages = np.concatenate([part.asarray().reshape(-1, *part.shape[-2:]) for part in parts])
+    if pages.shape[1:] != shape[-2:] or len(pages) not in (1, math.prod(shape[:-2])):
+        raise UndulaError(f"{path} has a mask of another size than its image; save it without.")
+    return (
+        np.broadcast_to(pages[0] if len(pages) == 1 else pages.reshape(shape), shape)[..., None]
+        == 0
+    )
 
 
 def _is_cut(page: Any) -> bool:
@@ -151,11 +194,12 @@ def _colours(colormap: np.ndarray) -> np.ndarray:
     return (colormap >> 8 if colormap.max() > 255 else colormap).T.astype(np.uint8)
 
 
-def _invert(samples: np.ndarray) -> np.ndarray:
+def _invert(samples: np.ndarray, bits: int | None) -> np.ndarray:
     """Swap black and white in the first channel. Floats have no white, and stay."""
     if samples.dtype.kind not in "bu":
         return samples
-    return np.concatenate([~samples[..., :1], samples[..., 1:]], axis=-1)
+    first = samples[..., :1]
+    return np.concatenate([2**bits - 1 - first if bits else ~first, samples[..., 1:]], axis=-1)
 
 
 def _spacing(file: "TiffFile", page: Any, letters: str) -> dict[str, Any]:
@@ -188,8 +232,12 @@ def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid
     layout = description.metadata.get("tiff") or _new_layout(description)
     axes, photometric, flavour = layout["axes"], layout["photometric"], layout["flavour"]
     channel_axis = next((axes.index(letter) for letter in "SC" if letter in axes), None)
-    if photometric == "miniswhite":
-        samples = _invert(samples)
+    measured = ~np.ma.getmaskarray(samples)[..., 0] if np.ma.is_masked(samples) else None
+    samples, bits = np.ma.getdata(samples), layout.get("bits")
+    if measured is not None or bits:
+        flavour = "plain"  # The others have no place for masks and packed samples.
+    if photometric == "miniswhite" and not description.metadata.keys() & {"geo", "fill_value"}:
+        samples = _invert(samples, bits)
     array = samples[..., 0] if channel_axis is None else np.moveaxis(samples, -1, channel_axis)
 
     options = _geometry(description, grid, _without(axes, channel_axis), flavour)
@@ -204,17 +252,23 @@ def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid
         options["colormap"] = np.array(description.metadata["colormap"], np.uint16)
     if flavour == "ome":  # The default would hold this machine's network address.
         options["metadata"]["UUID"] = uuid.uuid4().urn
-    if flavour != "imagej":  # ImageJ opens large stacks only if they are uncompressed.
-        options |= {"compression": "zlib", "bigtiff": array.nbytes > 2**32 - 2**26}
-    tifffile.imwrite(
-        path,
-        array,
-        photometric=photometric,
-        iccprofile=pictures.icc_of(description),
-        imagej=flavour == "imagej",
-        ome=flavour == "ome",
-        **options,
-    )
+    # ImageJ opens large stacks only if they are uncompressed, and tifffile packs only such.
+    if flavour != "imagej" and not bits:
+        options["compression"] = "zlib"
+    big = flavour != "imagej" and array.nbytes > 2**32 - 2**26
+    with tifffile.TiffWriter(
+        path, bigtiff=big, imagej=flavour == "imagej", ome=flavour == "ome"
+    ) as file:
+        file.write(
+            array,
+            photometric=photometric,
+            bitspersample=bits,
+            iccprofile=pictures.icc_of(description),
+            extratags=geotiff.tags_for(description, grid),
+            **options,
+        )
+        if measured is not None:
+            file.write(measured, photometric="mask", subfiletype=_MASK, compression="zlib")
 
 
 def _new_layout(description: Description) -> dict[str, str]:
@@ -261,4 +315,5 @@ def _obstacle(description: Description, grid: Grid) -> str | None:
     return None
 
 
-TIFF = Format("TIFF", (".tif", ".tiff"), _read, _write, _obstacle, ("icc", "colormap", "spacing"))
+_KEEPS = ("icc", "colormap", "spacing", "geo", "bands", "fill_value", "masked")
+TIFF = Format("TIFF", (".tif", ".tiff"), _read, _write, _obstacle, _KEEPS)

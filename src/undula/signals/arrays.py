@@ -24,6 +24,8 @@ def from_array(
     """
     mapped = isinstance(array, np.memmap)
     signal = _signal(array, _describe(array.shape, array.dtype, channel_axis, "The array", mapped))
+    if np.ma.is_masked(array):
+        signal.description.metadata["masked"] = True
     if not masked:
         check_samples(signal.samples, "The array")
     return signal
@@ -31,7 +33,9 @@ def from_array(
 
 def channels_last(array: np.ndarray, channel_axis: int | None) -> np.ndarray:
     """The inverse of `Description.arrange`, in this machine's byte order unless it is mapped."""
-    if not (isinstance(array, np.memmap) and is_large(array.shape)):
+    if np.ma.is_masked(array):
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    elif not (isinstance(array, np.memmap) and is_large(array.shape)):
         array = np.asarray(array, array.dtype.newbyteorder("="))
     return array[..., None] if channel_axis is None else np.moveaxis(array, channel_axis, -1)
 

@@ -5,6 +5,7 @@ none can reach a `.und` file.
 """
 
 import re
+import sys
 from typing import Any
 
 MILLIMETRES = {"m": 1e3, "inch": 25.4, "cm": 10.0, "mm": 1.0, "um": 1e-3, "nm": 1e-6}
@@ -21,7 +22,8 @@ BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 AFFINE = ((float,) * 4,) * 4
 
 # A form is a type, a range or set of values, a pattern for text, a tuple of forms for a list of
-# that length, [form] for a list of any length, or a dict of forms, each of which is optional.
+# that length, [form] for a list of any length, a dict of forms, each of which is optional, or a
+# function that tells.
 FORMS: dict[str, Any] = {
     # Distance between samples along each axis. Without a unit, only the ratios mean anything.
     "spacing": [float],
@@ -30,6 +32,12 @@ FORMS: dict[str, Any] = {
     "rate": range(1, 2**31),
     # Bits a sample in the file, where the dtype has more.
     "bits": range(1, 33),
+    # The value that marks a sample as not measured, as the dtype holds it.
+    "fill_value": lambda value: value == "nan" or matches(value, float),
+    # Whether the source has a mask beside its samples.
+    "masked": bool,
+    # Whether the source declares that its values are classes.
+    "labels": bool,
     "cmyk": bool,
     "icc": BASE64,
     # Colour primaries and transfer function, as ITU-T H.273 numbers them.
@@ -41,7 +49,27 @@ FORMS: dict[str, Any] = {
         "axes": re.compile("[A-Z]{1,7}"),
         "photometric": {"minisblack", "miniswhite", "palette", "rgb", "separated"},
         "flavour": {"plain", "imagej", "ome"},
+        # The depth of packed samples that keep their values, and are not stretched.
+        "bits": range(1, 33),
     },
+    # GeoTIFF's tags.
+    "geo": {
+        "scale": lambda value: matches(value, [float]) and len(value) > 1,
+        "tiepoints": lambda value: matches(value, [float]) and len(value) % 6 == 0,
+        "transformation": (float,) * 16,
+        "keys": [range(2**16)],
+        "doubles": [float],
+        "names": re.compile("[\0-\xff]*"),
+        "rpc": (float,) * 92,
+    },
+    # What GDAL says of the values in each band: its number, a role and a text.
+    "bands": [
+        (
+            re.compile(r"\d{1,4}"),
+            {"scale", "offset", "unittype", "colorinterp"},
+            re.compile(".{1,40}"),
+        )
+    ],
     "nifti": {
         "version": {1, 2},
         "datatype": range(2**15),
@@ -74,5 +102,5 @@ def matches(value: Any, form: Any) -> bool:
         case re.Pattern():
             return isinstance(value, str) and form.fullmatch(value) is not None
     if form is float:
-        return type(value) in (int, float) and abs(value) < 1e308  # NaN fails this too.
-    return type(value) is form
+        return type(value) in (int, float) and abs(value) <= sys.float_info.max  # Not NaN.
+    return type(value) is form if isinstance(form, type) else form(value)

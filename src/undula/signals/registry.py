@@ -12,7 +12,7 @@ from undula.signals import arrays
 from undula.signals.format import Format, quietly
 from undula.signals.limits import check_output_size
 from undula.signals.signal import Description, Grid, Signal, check_samples
-from undula.signals.windows import Windowed, is_large
+from undula.signals.windows import Windowed, blocks, is_large
 
 FORMATS = (
     *(photos.PNG, photos.JPEG, photos.WEBP, photos.AVIF, photos.BMP),
@@ -35,6 +35,10 @@ _NOTABLE = {
     "nifti": "affine",
     "spacing": "sample spacing",
     "rate": "sample rate",
+    "geo": "georeferencing",
+    "bands": "scale, offset and unit",
+    "fill_value": "declared fill value",
+    "masked": "mask",
 }
 
 
@@ -68,7 +72,7 @@ def read(
         )
     if not masked:
         check_samples(signal.samples, path)
-    if whole:
+    if whole and not np.ma.isMaskedArray(signal.samples):
         return Signal(np.asarray(signal.samples, signal.description.dtype), signal.description)
     return signal
 
@@ -98,6 +102,7 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
     """Write samples (*grid.shape, channels) from `description.cast`, atomically.
 
     The extension picks the format. The affine, resolution or sample rate follows from `grid`.
+    A mask that the format cannot hold becomes NaN, or in whole numbers the array's fill value.
     """
     if samples.shape != (*grid.shape, description.channels) or samples.dtype != description.dtype:
         raise ValueError(
@@ -106,6 +111,10 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
         )
     check_writable(path, description, grid)
     format = _BY_SUFFIX[_suffix(path)]
+    if isinstance(samples, np.ma.MaskedArray):
+        mask = np.ma.getmaskarray(samples)  # A file's mask is one for all channels.
+        if "masked" not in format.keeps or (mask != mask[..., :1]).any():
+            samples = samples.filled(np.nan if samples.dtype.kind in "fc" else None)
     with replacing(path) as scratch, quietly():
         try:
             format.write(scratch, samples, description, grid)
@@ -121,7 +130,7 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
 def write_windows(path: Path, samples: Windowed, description: Description, grid: Grid) -> None:
     """As `write`. Large samples are gathered in a nameless file beside `path`, not in memory."""
     if not is_large(samples.shape):
-        write(path, np.asarray(samples), description, grid)
+        write(path, samples[(slice(None),) * len(grid.shape)], description, grid)
         return
     axis, size = description.channel_axis, samples.size * samples.dtype.itemsize
     layout = list(grid.shape)
@@ -132,7 +141,16 @@ def write_windows(path: Path, samples: Windowed, description: Description, grid:
         file.writelines(bytes(min(size - at, 1 << 24)) for at in range(0, size, 1 << 24))
         file.flush()
         gathered = np.memmap(file, samples.dtype, "r+", shape=tuple(layout))
-        write(path, samples.into(arrays.channels_last(gathered, axis)), description, grid)
+        write(path, _gather(samples, arrays.channels_last(gathered, axis)), description, grid)
+
+
+def _gather(samples: Windowed, out: np.ndarray) -> np.ndarray:
+    for block in blocks(samples.shape):
+        part = samples[block]
+        if np.ma.is_masked(part) and not np.ma.isMaskedArray(out):
+            out = np.ma.MaskedArray(out, False, fill_value=np.ma.asarray(part).fill_value)
+        out[block] = part
+    return out
 
 
 def _suffix(path: Path) -> str:
@@ -143,9 +161,15 @@ def _left_out(format: Format, description: Description) -> str | None:
     present = set(description.metadata)
     if present & {"icc", "cicp"} or "sRGB" in description.metadata.get("png", {}):
         present.discard("png")  # Viewers then ignore the gamma and the chromaticities.
+    if description.metadata.get("fill_value") == "nan":
+        present.discard("fill_value")  # NaN needs no declaring.
     if "icc" in present:
         present.discard("cicp")
-    lost = tuple(what for key, what in _NOTABLE.items() if key in present - set(format.keeps))
+    present -= set(format.keeps)
+    lost = tuple(what for key, what in _NOTABLE.items() if key in present)
+    if "masked" in present:
+        marker = "NaN" if np.dtype(description.dtype).kind in "fc" else "a fill value"
+        lost = (*lost[:-1], f"mask; masked samples are written as {marker}")
     return f"{format.name} does not keep the source's {_either(lost)}." if lost else None
 
 
