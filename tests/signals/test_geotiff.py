@@ -122,3 +122,11 @@ def test_a_mask_becomes_nan_where_it_has_no_place(tmp_path, noise, monkeypatch, 
         write_windows(tmp_path / name, windows, signal.description, grid)
     assert_array_equal(np.load(tmp_path / "a.npy"), array.filled(np.nan))
     assert_array_equal(read(tmp_path / "a.tif").samples.mask[..., 0], array.mask)
+
+
+def test_a_map_of_one_bit_keeps_its_fill_value(source, noise, rewrite):
+    bits = noise((6, 7)) > 99
+    tifffile.imwrite(source, bits, photometric="minisblack", extratags=[(42113, "s", 0, "0")])
+    copy = rewrite(read(source), "out.tif")
+    assert_array_equal(tifffile.imread(copy), bits)
+    assert tags_of(copy)[42113] == "0"

@@ -181,3 +181,33 @@ def test_heic_without_its_extra_says_how_to_get_it(tmp_path, monkeypatch, noise,
         read(tmp_path / "in.heic")
     with pytest.raises(UndulaError, match="pillow-heif"):
         rewrite(from_array(noise((4, 4))), "out.heic")
+
+
+@pytest.mark.parametrize("transfer", [1, 13])
+def test_narrow_range_is_flagged_or_stretched(tmp_path, rewrite, transfer):
+    flags = bytes([1, transfer, 0, 0])
+    rows = [bytes([16] * 8 + [235] * 8)] * 8
+    (tmp_path / "in.png").write_bytes(raw_png(16, 8, 8, rows, cICP=flags))
+    signal = read(tmp_path / "in.png")
+    copy = rewrite(signal, "out.png")
+    assert b"cICP" + flags in copy.read_bytes()
+    assert_allclose(read(copy).samples, signal.samples)
+    for name in ("out.avif", "out.webp", "out.jpg", "out.bmp"):
+        assert read(rewrite(signal, name)).samples[0, [0, -1], 0].tolist() == [0, 255]
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB"])
+@pytest.mark.parametrize("suffix", [".avif", ".heic"])
+def test_a_narrow_range_photo_is_read_as_it_is_shown(tmp_path, mode, suffix):
+    shades = np.repeat(np.uint8([0, 128, 255]), 64 * 32).reshape(-1, 64)
+    image, path = Image.fromarray(shades).convert(mode), tmp_path / f"in{suffix}"
+    if suffix == ".avif":
+        chroma = "4:4:4" if mode == "RGB" else "4:0:0"
+        image.save(path, quality=100, range="limited", subsampling=chroma)
+    else:
+        if mode != "RGB":  # libheif stores grey as it is given.
+            image = Image.fromarray(np.uint8(16.5 + shades / 255 * 219)).convert(mode)
+        pytest.importorskip("pillow_heif").from_pillow(image).save(
+            path, quality=-1, matrix_coefficients=6, full_range_flag=0
+        )
+    assert_allclose(read(path).samples[16::32, 0, 0].astype(int), [0, 128, 255], atol=2)

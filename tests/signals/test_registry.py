@@ -62,6 +62,22 @@ def test_a_full_disk_leaves_the_old_file_whole(sample, rewrite, monkeypatch):
     assert [path.read_bytes() for path in sample.parent.iterdir()] == [b"old"]
 
 
+@pytest.mark.parametrize(
+    "metadata", [{}, {"tiff": {"axes": "YXS", "photometric": "rgb", "flavour": "imagej"}}]
+)
+def test_a_write_that_stops_short_is_noticed(sample, rewrite, metadata):
+    resource = pytest.importorskip("resource")
+    signal, before = read(sample), resource.getrlimit(resource.RLIMIT_FSIZE)
+    signal.description.metadata.update(metadata)
+    size = rewrite(signal, sample.name).stat().st_size
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size - 100, before[1]))
+    try:
+        with pytest.raises(UndulaError, match="cannot be written"):
+            rewrite(signal, sample.name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
 def test_a_missing_or_unknown_file_is_named(tmp_path):
     with pytest.raises(UndulaError, match="does not exist"):
         read(tmp_path / "notes.txt")

@@ -1,3 +1,6 @@
+import struct
+
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -68,3 +71,64 @@ def test_a_cut_off_rf64_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:4000])
     with pytest.raises(UndulaError, match="ends early"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("container", "claim"), [("WAV", 0), ("WAVEX", 0), ("WAVEX", 0xFF), ("RF64", 0)]
+)
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "FLOAT"])
+def test_a_streamed_wav_is_read_whole(tmp_path, claim, container, subtype):
+    path = tmp_path / "in.wav"
+    soundfile.write(path, TONE, 8000, subtype, format=container)
+    whole, data = read(path), bytearray(path.read_bytes())
+    lengths = [(20, 24)] if container == "RF64" else [(4, 4), (data.index(b"data") + 4, 4)]
+    for at, size in lengths:
+        data[at : at + size] = bytes([claim]) * size
+    path.write_bytes(data)
+    assert read(path).description == whole.description
+    assert_array_equal(read(path).samples, whole.samples, strict=True)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_S8", "PCM_16", "PCM_24"])
+def test_a_streamed_flac_is_read_whole_unless_it_is_cut(tmp_path, subtype):
+    path = tmp_path / "in.flac"
+    soundfile.write(path, np.tile(TONE, (5, 1)), 8000, subtype)
+    whole, data = read(path).samples, bytearray(path.read_bytes())
+    data[22:42] = bytes(20)
+    path.write_bytes(data)
+    assert_array_equal(read(path).samples, whole, strict=True)
+    path.write_bytes(data[:-50])
+    with pytest.raises(UndulaError, match="cannot be read"):
+        read(path)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
+@pytest.mark.parametrize(
+    ("channels", "mask", "layout"),
+    [
+        (4, 0x0F, "3.1"),
+        (6, 0x60F, "5.1(side)"),
+        (1, 0x8, "1 channels (LFE)"),
+        (2, 0x9, "2 channels (FL+LFE)"),
+        (4, 0x3, None),
+        (3, 0, None),
+    ],
+)
+def test_channels_keep_their_speakers(tmp_path, noise, rewrite, subtype, channels, mask, layout):
+    path = tmp_path / "in.wav"
+    soundfile.write(path, noise((500, channels), "int32"), 8000, subtype, format="WAVEX")
+    data = bytearray(path.read_bytes())
+    struct.pack_into("<I", data, 40, mask)
+    path.write_bytes(data)
+    if layout:
+        path = rewrite(read(path), "between.flac")
+        with av.open(path) as file:
+            assert file.streams.audio[0].layout.name == layout
+    assert rewrite(read(path), "out.wav").read_bytes() == data
+
+
+def test_a_wav_too_long_for_riff_is_rf64(tmp_path, rewrite, monkeypatch):
+    monkeypatch.setattr("undula.formats.sound._RIFF_BYTES", 100)
+    soundfile.write(tmp_path / "in.wav", TONE, 8000)
+    info = soundfile.info(rewrite(read(tmp_path / "in.wav"), "out.wav"))
+    assert (info.format, info.frames) == ("RF64", len(TONE))

@@ -1,3 +1,4 @@
+import nibabel
 import numpy as np
 import pytest
 import tifffile
@@ -164,3 +165,62 @@ def test_packed_samples_keep_their_values_and_depth(source, noise, rewrite, bits
     with tifffile.TiffFile(rewrite(signal, "out.tif")) as copy:
         assert_array_equal(copy.asarray(), array, strict=True)
         assert copy.pages[0].bitspersample == bits
+
+
+def ome_sizes(size, unit):
+    return {f"PhysicalSize{a}{k}": v for a in "XYZ" for k, v in (("", size), ("Unit", unit))}
+
+
+@pytest.mark.parametrize(
+    ("flavour", "given", "seconds", "micrometres"),
+    [
+        ("imagej", {"zunit": "nm", "spacing": 200, "tunit": "ms"}, 0.05, (0.2, 0.5, 0.5)),
+        ("imagej", {"yunit": "mm", "tunit": "min"}, 3000, (1, 500, 0.5)),
+        ("imagej", {"unit": "\\u00C5", "tunit": "\\u00B5sec"}, 5e-5, (1e-4, 5e-5, 5e-5)),
+        ("imagej", {"unit": "Microns", "tunit": "hours"}, 180_000, (1, 0.5, 0.5)),
+        ("ome", ome_sizes(500, "pm") | {"TimeIncrementUnit": "\u00b5s"}, 5e-5, (5e-4,) * 3),
+        ("ome", ome_sizes(2, "\u00c5") | {"TimeIncrementUnit": "d"}, 4_320_000, (2e-4,) * 3),
+        ("ome", ome_sizes(2, "in") | {"TimeIncrementUnit": "ns"}, 5e-8, (50_800,) * 3),
+    ],
+)
+def test_every_unit_is_converted(source, noise, rewrite, flavour, given, seconds, micrometres):
+    usual = {"unit": "um", "finterval": 50} if flavour == "imagej" else {"TimeIncrement": 50}
+    options = {flavour: True, "resolution": (2, 2), "metadata": {"axes": "TZYX"} | usual | given}
+    tifffile.imwrite(source, noise((2, 5, 6, 7)), **options)
+    header = nibabel.load(rewrite(read(rewrite(read(source), "a.tif")), "b.nii")).header
+    assert header.get_xyzt_units() == ("mm", "sec")
+    assert_allclose(header.get_zooms(), [*np.divide(micrometres[::-1], 1000), seconds], rtol=1e-6)
+
+
+@pytest.mark.parametrize("axes", ["YX", "ZYX", "TYX", "TZYX", "ZCYX", "TZCYX"])
+def test_columns_run_along_x_in_a_scan(source, noise, rewrite, axes):
+    whole = noise([n if a in axes else 1 for a, n in zip("TZCYX", (2, 5, 3, 6, 7), strict=True)])
+    metadata = {"axes": axes, "unit": "mm", "spacing": 3}
+    tifffile.imwrite(source, whole.squeeze(), imagej=True, resolution=(4, 2), metadata=metadata)
+    path = rewrite(read(source), "out.nii")
+    scan, expected = nibabel.load(path), whole.transpose(4, 3, 1, 0, 2)
+    assert scan.shape == expected.shape[: scan.ndim]
+    assert_array_equal(scan.get_fdata().squeeze(), expected.squeeze())
+    assert_allclose(np.diag(scan.affine)[: 2 + ("Z" in axes)], [0.25, 0.5, 3][: 2 + ("Z" in axes)])
+    with tifffile.TiffFile(rewrite(read(path), "back.tif")) as back:
+        assert back.series[0].axes == axes
+        assert_array_equal(back.asarray(), whole.squeeze())
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float64"])
+def test_a_scan_becomes_a_calibrated_stack(tmp_path, noise, rewrite, dtype):
+    image = nibabel.Nifti1Image(noise((7, 6, 5, 2), dtype), np.eye(4))
+    image.header.set_zooms((1, 2, 3, 800))
+    image.header.set_xyzt_units("mm", "msec")
+    nibabel.save(image, tmp_path / "in.nii")
+    copy = rewrite(read(tmp_path / "in.nii"), "out.tif")
+    assert_array_equal(tifffile.imread(copy), image.get_fdata().T)
+    header = nibabel.load(rewrite(read(copy), "back.nii")).header
+    assert_allclose(header.get_zooms(), (1, 2, 3, 0.8), rtol=1e-6)
+
+
+def test_a_picture_crosses_to_a_scan_and_back(noise, rewrite):
+    signal = read(rewrite(from_array(noise((6, 7))), "in.png"))
+    scan = rewrite(signal, "out.nii")
+    assert nibabel.load(scan).shape == (7, 6)
+    assert_array_equal(read(rewrite(read(scan), "back.png")).samples, signal.samples)

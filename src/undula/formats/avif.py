@@ -1,7 +1,6 @@
 """AVIF. libavif codes the pixels through imagecodecs, since Pillow cuts 10 and 12 bits to 8."""
 
 import struct
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ def obstacle(description: Description, grid: Grid) -> str | None:
     return found
 
 
-def write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+def encode(samples: np.ndarray, description: Description, grid: Grid) -> bytes:
     import imagecodecs
     from PIL import Image
 
@@ -43,10 +42,10 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
         pixels = pixels[..., 0]
     if icc := pictures.icc_of(description):  # Only Pillow can embed one.
         chroma = "4:0:0" if description.channels < 3 else "4:4:4"
-        Image.fromarray(pixels).save(path, "AVIF", quality=100, subsampling=chroma, icc_profile=icc)
-        return
+        image = Image.fromarray(pixels)
+        return pictures.saved(image, "AVIF", quality=100, subsampling=chroma, icc_profile=icc)
     primaries, transfer = description.metadata.get("cicp", (1, 13))
-    path.write_bytes(
+    return bytes(
         imagecodecs.avif_encode(
             pixels, level=100, speed=8, bitspersample=bits, primaries=primaries, transfer=transfer
         )

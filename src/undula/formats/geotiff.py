@@ -44,7 +44,7 @@ def metadata_of(page: Any) -> dict[str, Any]:
 def fill_value_of(page: Any, dtype: np.dtype) -> float | None:
     """The declared fill value as `dtype` holds it, unless no sample could have it."""
     text = page.tags.valueof(_GDAL_NODATA, "").replace(",", ".")
-    if not text or dtype.kind == "b":
+    if not text:
         return None
     value = float(text)
     if dtype.kind in "fc":

@@ -1,5 +1,6 @@
 """HEIC, through pillow-heif: an extra, because its wheels are under the GPL."""
 
+import io
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -25,15 +26,18 @@ def _read(path: Path, channel_axis: int | None) -> Signal:
         raise UndulaError(f"{path} holds {len(file)} images; export the one to fit.")
     check_input_size(file.size[::-1], 3 + file.has_alpha, path)
     pixels, bits = np.array(file), file.info["bit_depth"]  # libheif has turned them upright.
+    pixels, nclx = np.atleast_3d(pixels), file.info.get("nclx_profile")
+    if nclx and not nclx["full_range_flag"] and "chroma" not in file.info:
+        colours = pixels[..., : pixels.shape[-1] - file.has_alpha]  # libheif leaves grey narrow.
+        colours[:] = pictures.stretch(colours, bits)
     if file.premultiplied_alpha:
         pixels = pictures.straighten(pixels, 2**bits - 1)
-    nclx = file.info.get("nclx_profile")
     cicp = (nclx["color_primaries"], nclx["transfer_characteristics"]) if nclx else None
     metadata = pictures.colour_metadata(file.info.get("icc_profile"), cicp)
     return pictures.picture(pixels, metadata, bits=bits)
 
 
-def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+def _encode(samples: np.ndarray, description: Description, grid: Grid) -> bytes:
     import pillow_heif
 
     bits = max(pictures.bits_of(description), 8)
@@ -44,11 +48,12 @@ def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid
     if bits > 8:  # pillow-heif takes deep samples in the top bits of 16.
         mode, pixels = f"{mode};16", pixels << (16 - bits)
     primaries, transfer = description.metadata.get("cicp", (1, 13))
+    encoded = io.BytesIO()
     pillow_heif.encode(
         mode,
         (grid.shape[1], grid.shape[0]),
         pixels.tobytes(),
-        path,
+        encoded,
         quality=-1,  # Lossless, but for rounding to YCbCr.
         chroma=444,
         bit_depth=bits,
@@ -56,6 +61,7 @@ def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid
         color_primaries=primaries,
         transfer_characteristics=transfer,
     )
+    return encoded.getvalue()
 
 
 def _obstacle(description: Description, grid: Grid) -> str | None:
@@ -64,4 +70,6 @@ def _obstacle(description: Description, grid: Grid) -> str | None:
     return _CAPACITY.obstacle(description, grid)
 
 
-HEIC = Format("HEIC", (".heic", ".heif", ".hif"), _read, _write, _obstacle, ("icc", "cicp"))
+HEIC = Format(
+    "HEIC", (".heic", ".heif", ".hif"), _read, pictures.writer(_encode), _obstacle, ("icc", "cicp")
+)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import recfunctions
 
 from undula.errors import UndulaError
+from undula.formats.axes import for_scan
 from undula.signals.arrays import channels_last, split_shape
 from undula.signals.format import Format, layout_of
 from undula.signals.limits import check_input_size
@@ -21,7 +22,7 @@ from undula.signals.windows import Block, Windowed, is_large
 
 _UNITS = {1: "m", 2: "mm", 3: "um"}  # By the low three bits of xyzt_units.
 _WIDER = {"bool": "uint8", "float16": "float32"}  # For the dtypes that NIfTI lacks.
-_ALIGNED = 2
+_ALIGNED, _MILLIMETRE, _SECOND = 2, 2, 8
 _LABEL_INTENTS = (1002, 1003)  # NIFTI_INTENT_LABEL and NIFTI_INTENT_NEURONAME.
 _NIFTI1_SIDE = 32_767
 
@@ -97,6 +98,7 @@ def _metadata(header: Any, version: int, axes: int) -> dict[str, Any]:
 def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
     import nibabel
 
+    samples, description, grid = for_scan(samples, description, grid)
     source = description.metadata.get("nifti", {})
     wide = source.get("version") == 2 or max(grid.shape) > _NIFTI1_SIDE
     kind: Any = nibabel.Nifti2Image if wide else nibabel.Nifti1Image
@@ -135,7 +137,10 @@ def _place(header: Any, description: Description, grid: Grid) -> None:
         unit = description.metadata.get("unit")
         spacing[:space] *= MILLIMETRES.get(unit or "", 1)
         affine = np.diag([*spacing[:space], *[1] * (4 - space)])
-        source = {"sform": affine, "sform_code": _ALIGNED, "xyzt_units": 2 if unit else 0}
+        timed = description.time_axes and "spacing" in description.metadata and spacing[3] > 0
+        units = _MILLIMETRE * bool(unit) + _SECOND * bool(timed)
+        source = {"sform": affine, "sform_code": _ALIGNED, "xyzt_units": units}
+        source["intent_code"] = _LABEL_INTENTS[0] if description.metadata.get("labels") else 0
 
     to_source = np.eye(4)  # From the output's indices to the source's.
     to_source[range(space), range(space)] = grid.step[:space]
@@ -161,8 +166,8 @@ def _obstacle(description: Description, grid: Grid) -> str | None:
         return "the channels of an image"
     if description.alpha:
         return "an alpha channel"
-    if description.time_axes not in ((), (3,)):
-        return "time on any axis but the fourth"
+    if len(description.time_axes) > 1:
+        return "several axes of time or channels"
     return None
 
 

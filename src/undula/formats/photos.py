@@ -70,10 +70,10 @@ def _to_pillow(samples: np.ndarray, description: Description) -> "Image.Image":
     return Image.frombytes(mode, (columns, rows), pictures.narrow(samples, 8).tobytes())
 
 
-def _write_jpeg(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+def _jpeg(samples: np.ndarray, description: Description, grid: Grid) -> bytes:
     dpi = pictures.resolution_of(description, grid, "inch") or (0, 0)
-    _to_pillow(samples, description).save(
-        path,
+    return pictures.saved(
+        _to_pillow(samples, description),
         "JPEG",
         quality=JPEG_QUALITY,
         subsampling="4:4:4",
@@ -82,40 +82,53 @@ def _write_jpeg(path: Path, samples: np.ndarray, description: Description, grid:
     )
 
 
-def _write_webp(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+def _webp(samples: np.ndarray, description: Description, grid: Grid) -> bytes:
     # `exact` keeps the colour under clear pixels.
-    _to_pillow(samples, description).save(
-        path, "WEBP", lossless=True, exact=True, icc_profile=pictures.icc_of(description)
-    )
+    image, icc = _to_pillow(samples, description), pictures.icc_of(description)
+    return pictures.saved(image, "WEBP", lossless=True, exact=True, icc_profile=icc)
 
 
-def _write_bmp(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+def _bmp(samples: np.ndarray, description: Description, grid: Grid) -> bytes:
     image = _to_pillow(samples, description)
     if image.mode == "L" and pictures.bits_of(description) == 1:
         image = image.convert("1")
-    image.save(path, "BMP", dpi=pictures.resolution_of(description, grid, "inch") or (0, 0))
+    return pictures.saved(
+        image, "BMP", dpi=pictures.resolution_of(description, grid, "inch") or (0, 0)
+    )
 
 
 PNG = Format(
-    "PNG", (".png",), _read, png.write, png.CAPACITY.obstacle, ("icc", "cicp", "png", "spacing")
+    "PNG",
+    (".png",),
+    _read,
+    pictures.writer(png.encode, flags_range=True),
+    png.CAPACITY.obstacle,
+    ("icc", "cicp", "png", "spacing"),
 )
 JPEG = Format(
     "JPEG",
     (".jpg", ".jpeg", ".jfif"),
     _read,
-    _write_jpeg,
+    pictures.writer(_jpeg),
     pictures.Capacity(side=65_500, alpha=False, cmyk=True).obstacle,
     ("icc", "spacing"),
 )
 WEBP = Format(
-    "WebP", (".webp",), _read, _write_webp, pictures.Capacity(side=16_383).obstacle, ("icc",)
+    "WebP",
+    (".webp",),
+    _read,
+    pictures.writer(_webp),
+    pictures.Capacity(side=16_383).obstacle,
+    ("icc",),
 )
-AVIF = Format("AVIF", (".avif",), _read, avif.write, avif.obstacle, ("icc", "cicp"))
+AVIF = Format(
+    "AVIF", (".avif",), _read, pictures.writer(avif.encode), avif.obstacle, ("icc", "cicp")
+)
 BMP = Format(
     "BMP",
     (".bmp",),
     _read,
-    _write_bmp,
+    pictures.writer(_bmp),
     pictures.Capacity(side=32_767, alpha=False).obstacle,
     ("spacing",),
 )

@@ -3,13 +3,16 @@
 Pixels are upright, span the full range of their dtype, and have straight alpha.
 """
 
+import io
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from undula.formats.axes import for_picture
 from undula.signals.format import layout_of
 from undula.signals.metadata import MILLIMETRES
 from undula.signals.signal import Description, Grid, Levels, Signal, saturate
@@ -40,6 +43,37 @@ def picture(
         levels=levels,
     )
     return Signal(samples, description)
+
+
+def writer(
+    encode: Callable[[np.ndarray, Description, Grid], bytes], flags_range: bool = False
+) -> Callable[[Path, np.ndarray, Description, Grid], None]:
+    """Encode in memory and write from Python, since encoders can miss a full disk.
+
+    Narrow-range samples are stretched, unless the format `flags_range`.
+    """
+
+    def write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+        if description.metadata.get("narrow_range") and not flags_range:
+            colours = samples.shape[-1] - description.alpha
+            stretched = stretch(samples[..., :colours], 8 * samples.itemsize)
+            samples = np.concatenate([stretched, samples[..., colours:]], axis=-1)
+        path.write_bytes(encode(*for_picture(samples, description, grid)))
+
+    return write
+
+
+def saved(image: Any, kind: str, **options: Any) -> bytes:
+    """The file that Pillow makes of an image."""
+    encoded = io.BytesIO()
+    image.save(encoded, kind, **options)
+    return encoded.getvalue()
+
+
+def stretch(samples: np.ndarray, bits: int) -> np.ndarray:
+    """Narrow-range samples of `bits` bits at full range."""
+    shades = (samples / 2 ** (bits - 8) - 16) / 219
+    return saturate(shades.clip(0, 1) * (2**bits - 1), samples.dtype)
 
 
 def upright(

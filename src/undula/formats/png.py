@@ -4,7 +4,6 @@ import struct
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,8 @@ def decode(data: bytes) -> tuple[np.ndarray, int | None, dict[str, Any]]:
     chunks = dict(_chunks(data))
     pixels = imagecodecs.png_decode(data)
     metadata = pictures.colour_metadata(None, chunks.get("cICP"))
+    if chunks.get("cICP", b"")[3:] == b"\0":
+        metadata |= {"cicp": list(chunks["cICP"][:2]), "narrow_range": True}
     if kept := {n: b64encode(chunks[n]).decode() for n in PNG_COLOUR_CHUNKS if n in chunks}:
         metadata["png"] = kept
     bits, colour_type = chunks["IHDR"][8:10]
@@ -38,7 +39,7 @@ def decode(data: bytes) -> tuple[np.ndarray, int | None, dict[str, Any]]:
     return pixels, None, metadata
 
 
-def write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+def encode(samples: np.ndarray, description: Description, grid: Grid) -> bytes:
     import imagecodecs
 
     bits = pictures.bits_of(description)
@@ -53,12 +54,11 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
     data = bytes(imagecodecs.png_encode(pixels.copy()))
     _, encoded_header = next(_chunks(data))
     header = struct.pack(">IIB", grid.shape[1], grid.shape[0], bits) + encoded_header[9:]
-    with path.open("wb") as file:
-        file.write(data[:_SIGNATURE_BYTES])
-        for name, body in {"IHDR": header, **_appearance(description, grid)}.items():
-            named = name.encode() + body
-            file.write(struct.pack(">I", len(body)) + named + struct.pack(">I", zlib.crc32(named)))
-        file.write(data[_HEADER_END:])
+    parts = [data[:_SIGNATURE_BYTES]]
+    for name, body in {"IHDR": header, **_appearance(description, grid)}.items():
+        named = name.encode() + body
+        parts += [struct.pack(">I", len(body)), named, struct.pack(">I", zlib.crc32(named))]
+    return b"".join([*parts, data[_HEADER_END:]])
 
 
 def _chunks(data: bytes) -> Iterator[tuple[str, bytes]]:
@@ -78,7 +78,7 @@ def _appearance(description: Description, grid: Grid) -> dict[str, bytes]:
     if icc := pictures.icc_of(description):
         chunks["iCCP"] = b"ICC profile\0\0" + zlib.compress(icc)
     if "cicp" in metadata:
-        chunks["cICP"] = bytes([*metadata["cicp"], 0, 1])  # RGB, full range.
+        chunks["cICP"] = bytes([*metadata["cicp"], 0, not metadata.get("narrow_range")])  # RGB.
     if resolution := pictures.resolution_of(description, grid, "m"):
         if "unit" not in metadata:
             resolution = (resolution[0] / resolution[1] * 100_000, 100_000)

@@ -5,10 +5,10 @@ samples are multiples of 256. A scale changes the rate and keeps the duration.
 """
 
 import io
-import math
 import re
-from functools import partial
+import struct
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
@@ -27,6 +27,11 @@ _SUBTYPES = {
     "DOUBLE": ("float64", 64),
 }
 _UNKNOWN_LENGTH = 0x7FFF0000  # A recorder that writes to a pipe claims about 2 or 4 GiB.
+_RIFF_BYTES = 2**32 - 2**14
+_NO_COUNT = 2**63 - 1  # The frames that libsndfile reports for a streamed FLAC.
+# FFmpeg's names for the bits of a channel mask.
+_SPEAKERS = "FL FR FC LFE BL BR FLC FRC BC SL SR TC TFL TFC TFR TBL TBC TBR"
+_USUAL_MASKS = {1: (0, 0x4), 2: (0, 0x3)}  # Of mono and stereo.
 
 
 def _read(path: Path, channel_axis: int | None) -> Signal:
@@ -38,12 +43,18 @@ def _read(path: Path, channel_axis: int | None) -> Signal:
         except soundfile.LibsndfileError as error:
             raise ValueError(error.error_string) from error
         with file:
-            check_input_size((file.frames,), file.channels, path)
             dtype, bits = _SUBTYPES.get(file.subtype, ("int16", 16))
-            samples = file.read(file.frames, dtype, always_2d=True)
-            if len(samples) < file.frames or _is_cut(file.extra_info):
-                raise EOFError("it ends early")
+            if file.frames in (0, _NO_COUNT):
+                samples = _decode_stream(path, file.channels, dtype)
+            else:
+                check_input_size((file.frames,), file.channels, path)
+                samples = file.read(file.frames, dtype, always_2d=True)
+                if len(samples) < file.frames or _is_cut(file.extra_info):
+                    raise EOFError("it ends early")
             metadata, levels = {"rate": file.samplerate}, None
+            mask = _flac_mask(stream) if file.format == "FLAC" else _wav_mask(file.extra_info)
+    if mask is not None and mask not in _USUAL_MASKS.get(samples.shape[1], ()):
+        metadata["channel_mask"] = mask
     if spare := 8 * samples.itemsize - bits:
         metadata["bits"] = bits
         levels = Levels(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1, 2.0**spare)
@@ -55,6 +66,39 @@ def _read(path: Path, channel_axis: int | None) -> Signal:
             "sound", (frames,), channels, channel_axis, dtype, metadata=metadata, levels=levels
         ),
     )
+
+
+def _decode_stream(path: Path, channels: int, dtype: str) -> np.ndarray:
+    """Read to the end of a file whose header has no length, which libsndfile cannot do."""
+    import av
+
+    sample_format = {"int16": "s16", "int32": "s32", "float32": "flt", "float64": "dbl"}[dtype]
+    resampler, parts, count = av.AudioResampler(sample_format), [], 0
+    with (
+        path.open("rb") as stream,
+        av.open(stream, "r", options={"ignore_length": "1"}, metadata_errors="ignore") as file,
+    ):
+        file.streams.audio[0].codec_context.options = {"err_detect": "crccheck+explode"}
+        for frame in file.decode(audio=0):
+            count += frame.samples
+            check_input_size((count,), channels, path)
+            parts += [part.to_ndarray().reshape(-1, channels) for part in resampler.resample(frame)]
+    check_input_size((count,), channels, path)
+    return np.concatenate(parts)
+
+
+def _wav_mask(log: str) -> int | None:
+    found = re.search(r"^  Channel Mask +: 0x([0-9A-F]+)", log, re.MULTILINE)
+    return int(found[1], 16) if found else None
+
+
+def _flac_mask(stream: IO[bytes]) -> int:
+    import av
+
+    stream.seek(0)
+    with av.open(stream, "r", "flac", metadata_errors="ignore") as file:
+        names = {channel.name for channel in file.streams.audio[0].layout.channels}
+    return sum(1 << bit for bit, name in enumerate(_SPEAKERS.split()) if name in names)
 
 
 def _is_cut(log: str) -> bool:
@@ -71,9 +115,9 @@ def _depth(description: Description) -> int:
     return description.metadata.get("bits", 8 * np.dtype(description.dtype).itemsize)
 
 
-def _write(
-    container: str, path: Path, samples: np.ndarray, description: Description, grid: Grid
-) -> None:
+def _encode(
+    container: str, samples: np.ndarray, description: Description, grid: Grid
+) -> io.BytesIO:
     import soundfile
 
     stored = (description.dtype, _depth(description))
@@ -84,6 +128,32 @@ def _write(
     )
     encoded = io.BytesIO()  # libsndfile can miss a full disk when it closes a file.
     soundfile.write(encoded, samples, _rate(description, grid), subtype, format=container)
+    return encoded
+
+
+def _write_wav(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+    mask = description.metadata.get("channel_mask")
+    large = samples.size * _depth(description) // 8 > _RIFF_BYTES
+    container = "RF64" if large else "WAV" if mask is None else "WAVEX"
+    data = _encode(container, samples, description, grid).getbuffer()
+    if mask is not None:  # soundfile has no way to set it.
+        struct.pack_into("<I", data, bytes(data[:256]).index(b"fmt ") + 28, mask)
+    path.write_bytes(data)
+
+
+def _write_flac(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+    if not (mask := description.metadata.get("channel_mask")):
+        path.write_bytes(_encode("FLAC", samples, description, grid).getbuffer())
+        return
+    import av
+
+    encoded, sample_format = io.BytesIO(), f"s{8 * samples.itemsize}"
+    interleaved: Any = np.ascontiguousarray(samples).reshape(1, -1)
+    frame = av.AudioFrame.from_ndarray(interleaved, sample_format, hex(mask))
+    frame.sample_rate = _rate(description, grid)
+    with av.open(encoded, "w", "flac") as file:
+        stream = file.add_stream("flac", frame.sample_rate, layout=hex(mask), format=sample_format)
+        file.mux(stream.encode(frame) + stream.encode(None))
     path.write_bytes(encoded.getbuffer())
 
 
@@ -97,11 +167,6 @@ def _not_sound(description: Description, grid: Grid) -> str | None:
     return None
 
 
-def _wav_obstacle(description: Description, grid: Grid) -> str | None:
-    size = math.prod(grid.shape) * description.channels * _depth(description) // 8
-    return _not_sound(description, grid) or ("over 4 GiB" if size > 2**32 - 2**14 else None)
-
-
 def _flac_obstacle(description: Description, grid: Grid) -> str | None:
     if obstacle := _not_sound(description, grid):
         return obstacle
@@ -109,11 +174,14 @@ def _flac_obstacle(description: Description, grid: Grid) -> str | None:
         return f"{description.dtype} samples"
     if description.channels > 8:
         return "more than 8 channels"
+    mask = description.metadata.get("channel_mask")
+    if mask and (mask.bit_count() != description.channels or mask >> len(_SPEAKERS.split())):
+        return "a channel mask that does not name one speaker for each channel"
     rate = _rate(description, grid)
     if rate > 655_350 or (rate > 65_535 and rate % 10):  # A frame gives it in Hz or tens of Hz.
         return f"a rate of {rate:,} Hz"
     return None
 
 
-WAV = Format("WAV", (".wav",), _read, partial(_write, "WAV"), _wav_obstacle, ("rate",))
-FLAC = Format("FLAC", (".flac",), _read, partial(_write, "FLAC"), _flac_obstacle, ("rate",))
+WAV = Format("WAV", (".wav",), _read, _write_wav, _not_sound, ("rate", "channel_mask"))
+FLAC = Format("FLAC", (".flac",), _read, _write_flac, _flac_obstacle, ("rate", "channel_mask"))

@@ -9,28 +9,26 @@ import math
 import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from xml.etree import ElementTree
 
 import numpy as np
 
 from undula.errors import UndulaError
-from undula.formats import geotiff, pictures
+from undula.formats import calibration, geotiff, pictures
+from undula.formats.axes import for_picture
 from undula.signals.arrays import channels_last, split_shape
 from undula.signals.format import Format, layout_of, logs_of
 from undula.signals.limits import check_input_size
-from undula.signals.metadata import FORMS, MILLIMETRES
+from undula.signals.metadata import FORMS
 from undula.signals.signal import Description, Grid, Levels, Signal, check_dtype, saturate
 from undula.signals.windows import is_large
 
 if TYPE_CHECKING:
     from tifffile import TiffFile
 
-_UNITS = {unit: unit for unit in MILLIMETRES} | dict.fromkeys(
-    ("micron", "microns", "\u00b5m", "\u03bcm", "\\u00B5m"), "um"
-)
-_SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 _IMAGEJ_DTYPES = ("uint8", "uint16", "int16", "float32")
+_OME_DTYPES = (*_IMAGEJ_DTYPES, "int8", "int32", "uint32", "float64", "complex64", "complex128")
 _PREMULTIPLIED, _STRAIGHT = 1, 2
+_NIFTI_COLOURS = (128, 2304)  # The datatypes RGB24 and RGBA32.
 _MASK = 4  # The bit of NewSubfileType.
 
 
@@ -68,11 +66,15 @@ def _read_file(file: "TiffFile", path: Path) -> Signal:
 
     letters = _without(axes, channel_axis)
     mask = _mask(file, samples.shape[:-1], path)
-    metadata = pictures.colour_metadata(page.iccprofile) | _spacing(file, page, letters)
-    metadata |= geotiff.metadata_of(page)
+    metadata = pictures.colour_metadata(page.iccprofile)
+    metadata |= calibration.metadata_of(file, page, letters) | geotiff.metadata_of(page)
+    if samples.dtype == bool and "GDAL_NODATA" in page.tags:
+        samples = samples.astype(np.uint8)
     fill = geotiff.fill_value_of(page, samples.dtype)
     # A map's values are measurements or classes, not shades, and GDAL never turns it.
     is_map = "geo" in metadata or fill is not None
+    if is_map and channels == 1 and page.colormap is not None:
+        photometric = "palette"  # GDAL leaves it as grey if the table was added later.
     if len(shape) > 1 and "geo" not in metadata:
         orientation = page.tags.valueof("Orientation")
         samples, metadata = pictures.upright(samples, metadata, orientation)
@@ -202,45 +204,23 @@ def _invert(samples: np.ndarray, bits: int | None) -> np.ndarray:
     return np.concatenate([2**bits - 1 - first if bits else ~first, samples[..., 1:]], axis=-1)
 
 
-def _spacing(file: "TiffFile", page: Any, letters: str) -> dict[str, Any]:
-    """Spacing along `letters` from OME's XML, ImageJ's description or the resolution tags."""
-    ome = file.is_ome and ElementTree.fromstring(file.ome_metadata or "").find(".//{*}Pixels")
-    if isinstance(ome, ElementTree.Element) and ome.get("PhysicalSizeX"):
-        unit = _UNITS.get(ome.get("PhysicalSizeXUnit", "um"), "um")
-        sizes = {
-            letter: float(ome.get(f"PhysicalSize{letter}", 1))
-            * MILLIMETRES[_UNITS.get(ome.get(f"PhysicalSize{letter}Unit", "um"), "um")]
-            / MILLIMETRES[unit]
-            for letter in "XYZ"
-        }
-        seconds = _SECONDS.get(ome.get("TimeIncrementUnit", "s"), 1.0)
-        sizes["T"] = float(ome.get("TimeIncrement", 0)) * seconds
-        return {"spacing": [sizes.get(letter, 1.0) for letter in letters], "unit": unit}
-    imagej = file.imagej_metadata or {}
-    tagged = {2: "inch", 3: "cm"}.get(page.resolutionunit) if "XResolution" in page.tags else None
-    plane = pictures.spacing_metadata(page.resolution, _UNITS.get(imagej.get("unit", ""), tagged))
-    if len(letters) < 2 or not (plane or imagej.keys() & {"spacing", "finterval"}):
-        return {}
-    y, x = plane.get("spacing", (1 / page.resolution[1], 1 / page.resolution[0]))
-    sizes = {"Z": abs(imagej.get("spacing", 1.0)) if imagej else x, "T": imagej.get("finterval", 0)}
-    return plane | {"spacing": [*(float(sizes.get(letter, x)) for letter in letters[:-2]), y, x]}
-
-
 def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
     import tifffile
 
+    samples, description, grid = for_picture(samples, description, grid)
     layout = description.metadata.get("tiff") or _new_layout(description)
     axes, photometric, flavour = layout["axes"], layout["photometric"], layout["flavour"]
     channel_axis = next((axes.index(letter) for letter in "SC" if letter in axes), None)
     measured = ~np.ma.getmaskarray(samples)[..., 0] if np.ma.is_masked(samples) else None
     samples, bits = np.ma.getdata(samples), layout.get("bits")
-    if measured is not None or bits:
-        flavour = "plain"  # The others have no place for masks and packed samples.
+    if measured is not None:
+        flavour = "plain"  # The others have no place for a mask.
     if photometric == "miniswhite" and not description.metadata.keys() & {"geo", "fill_value"}:
         samples = _invert(samples, bits)
+    bits = bits if flavour == "plain" else None  # ImageJ and OME want whole bytes.
     array = samples[..., 0] if channel_axis is None else np.moveaxis(samples, -1, channel_axis)
 
-    options = _geometry(description, grid, _without(axes, channel_axis), flavour)
+    options = calibration.options_for(description, grid, _without(axes, channel_axis), flavour)
     options["metadata"]["axes"] = axes
     if "S" in axes:
         options["planarconfig"] = "contig" if axes.endswith("S") else "separate"
@@ -259,8 +239,9 @@ def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid
     with tifffile.TiffWriter(
         path, bigtiff=big, imagej=flavour == "imagej", ome=flavour == "ome"
     ) as file:
-        file.write(
+        extent = file.write(
             array,
+            returnoffset=True,
             photometric=photometric,
             bitspersample=bits,
             iccprofile=pictures.icc_of(description),
@@ -269,42 +250,31 @@ def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid
         )
         if measured is not None:
             file.write(measured, photometric="mask", subfiletype=_MASK, compression="zlib")
+    if extent and sum(extent) > path.stat().st_size:  # NumPy can miss a full disk.
+        raise OSError("the disk took only a part of it")
 
 
 def _new_layout(description: Description) -> dict[str, str]:
     """How to store a signal that did not come from a TIFF."""
-    axes = "ZYX"[-len(description.shape) :].rjust(len(description.shape), "Q")
-    colours = description.channels - pictures.has_alpha(description)
-    photometric = "rgb" if colours == 3 else "minisblack"
-    axes += "S" * (description.channels > 1)
+    count, dtype = len(description.shape), description.dtype
+    scan = "nifti" in description.metadata
+    axes = ("TZYX" if scan else "ZYX")[-count:].rjust(count, "Q")
+    colour = description.channels - pictures.has_alpha(description) == 3
+    if scan:  # The components of a vector are no colours.
+        colour = description.metadata["nifti"].get("datatype") in _NIFTI_COLOURS
     # Plain TIFF has no tag for the distance between pages.
-    calibrated = axes == "ZYX" and "spacing" in description.metadata
-    return {
-        "axes": axes,
-        "photometric": "separated" if description.metadata.get("cmyk") else photometric,
-        "flavour": "imagej" if calibrated and description.dtype in _IMAGEJ_DTYPES else "plain",
-    }
-
-
-def _geometry(description: Description, grid: Grid, letters: str, flavour: str) -> dict[str, Any]:
-    """The options of `tifffile.imwrite` that store the spacing of `grid`."""
-    spacing = description.spacing_on(grid)
-    if spacing is None or len(letters) - 1 in description.time_axes:
-        return {"metadata": {}}
-    sizes, unit = dict(zip(letters, spacing, strict=True)), description.metadata.get("unit")
-    resolution: tuple[float, float] | None = (1 / spacing[-1], 1 / spacing[-2])
-    tag_unit = {"inch": "INCH", "cm": "CENTIMETER"}.get(unit or "", "NONE")
-    entries: dict[str, Any] = {}
-    if flavour == "imagej":
-        entries = {"unit": unit, "spacing": sizes.get("Z"), "finterval": sizes.get("T")}
-    elif unit and tag_unit == "NONE":
-        resolution, tag_unit = pictures.resolution_of(description, grid, "cm"), "CENTIMETER"
-    if flavour == "ome" and unit:
-        micrometres = MILLIMETRES[unit] / MILLIMETRES["um"]
-        entries = {f"PhysicalSize{axis}": sizes.get(axis, 0) * micrometres for axis in "XYZ"}
-        entries["TimeIncrement"] = sizes.get("T")
-    metadata = {name: value for name, value in entries.items() if value}
-    return {"resolution": resolution, "resolutionunit": tag_unit, "metadata": metadata}
+    calibrated = count > 2 and "Q" not in axes and "spacing" in description.metadata
+    flavour = "ome" if calibrated and dtype in _OME_DTYPES else "plain"
+    if flavour == "ome" and dtype in _IMAGEJ_DTYPES:
+        flavour = "imagej"
+    if description.channels > 1 and flavour != "plain" and not (colour and dtype == "uint8"):
+        axes, colour = axes[:-2] + "CYX", False
+    elif description.channels > 1:
+        axes += "S"
+    photometric = "rgb" if colour else "minisblack"
+    if description.metadata.get("cmyk"):
+        photometric = "separated"
+    return {"axes": axes, "photometric": photometric, "flavour": flavour}
 
 
 def _obstacle(description: Description, grid: Grid) -> str | None:

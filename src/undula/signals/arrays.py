@@ -3,6 +3,7 @@
 import zipfile
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO
 
 import numpy as np
@@ -101,8 +102,8 @@ def _read_npz(path: Path, channel_axis: int | None) -> Signal:
 
 
 def _write_npy(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
-    with path.open("wb") as stream:  # Given a name, NumPy would add ".npy" to ".NPY".
-        np.save(stream, description.arrange(samples))
+    with path.open("wb") as stream:  # Given the file itself, NumPy can miss a full disk.
+        np.save(SimpleNamespace(write=stream.write), description.arrange(samples))
 
 
 def _write_npz(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:

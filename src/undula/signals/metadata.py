@@ -42,6 +42,10 @@ FORMS: dict[str, Any] = {
     "icc": BASE64,
     # Colour primaries and transfer function, as ITU-T H.273 numbers them.
     "cicp": (range(256), range(256)),
+    # Whether black is 16 and white 235, in 8 bits.
+    "narrow_range": bool,
+    # The speakers that the channels go to, as WAV's bits.
+    "channel_mask": range(2**32),
     # The colours in which a TIFF shows its values: 16-bit red, green and blue tables.
     "colormap": ([range(2**16)],) * 3,
     "png": dict.fromkeys(PNG_COLOUR_CHUNKS, BASE64),

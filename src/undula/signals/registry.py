@@ -35,6 +35,7 @@ _NOTABLE = {
     "nifti": "affine",
     "spacing": "sample spacing",
     "rate": "sample rate",
+    "channel_mask": "speaker positions",
     "geo": "georeferencing",
     "bands": "scale, offset and unit",
     "fill_value": "declared fill value",
