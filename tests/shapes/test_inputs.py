@@ -35,13 +35,17 @@ def test_text_files_read_as_people_save_them(box, tmp_path, kind):
         clean.replace(b"\n", b"\r\n"),
         b"\xef\xbb\xbf" + clean,
         clean.replace(plain, accented, 1),
+        clean.replace(b"\n", b"\r"),
+        clean.replace(b" ", b"\t"),
+        clean.replace(b"\n", b" \n\n  "),
+        clean.replace(b"\n", b" # box\n") if kind in ("obj", "off") else clean.rstrip(),
     ):
         path.write_bytes(data)
         assert volume(path) == pytest.approx(6)
 
 
 @pytest.mark.parametrize("kind", ["ply", "ply_ascii", "stl", "stl_ascii", "off", "glb"])
-@pytest.mark.parametrize("kept", [0.3, 0.9])
+@pytest.mark.parametrize("kept", [0.3, 0.9, 0.99993])
 def test_a_cut_off_file_is_refused(ball, tmp_path, kind, kept):
     data = exported(ball, "ply", encoding="ascii") if kind == "ply_ascii" else exported(ball, kind)
     (path := tmp_path / f"ball.{kind[:3]}").write_bytes(data[: int(kept * len(data))])
@@ -56,6 +60,70 @@ def test_quads_are_split(tmp_path):
     assert volume(path) == pytest.approx(6)
 
 
+def prism_file(kind, outline):
+    """One unit high, with each end as a single polygon."""
+    n = len(outline)
+    points = np.array([(x, y, z) for z in (0, 1) for x, y in outline], "<f8")
+    faces = [[i, (i + 1) % n, (i + 1) % n + n, i + n] for i in range(n)]
+    faces += [list(range(n))[::-1], list(range(n, 2 * n))]
+    if kind == "obj":
+        rows = [("v", *p) for p in points] + [("f", *np.add(f, 1)) for f in faces]
+    else:
+        rows = [*points, *([len(f), *f] for f in faces)]
+    body = "".join(" ".join(map(str, row)) + "\n" for row in rows).encode()
+    if kind == "ply_binary_little_endian":
+        body = points.tobytes() + b"".join(np.array([len(f), *f], "<i4").tobytes() for f in faces)
+    ply = (
+        f"ply\nformat {kind[4:]} 1.0\nelement vertex {2 * n}\n"
+        + "".join(f"property double {axis}\n" for axis in "xyz")
+        + f"element face {n + 2}\nproperty list int int vertex_indices\nend_header\n"
+    )
+    return {"obj": "", "off": f"OFF {2 * n} {n + 2} 0\n"}.get(kind, ply).encode() + body + b"\n"
+
+
+@pytest.mark.parametrize("kind", ["obj", "off", "ply_ascii", "ply_binary_little_endian"])
+@pytest.mark.parametrize("teeth", [2, 70])
+def test_polygons_that_are_not_convex_keep_their_outline(tmp_path, kind, teeth):
+    comb = [
+        (x, y)
+        for i in range(teeth)
+        for x, y in [(2 * i, 1), (2 * i, 3), (2 * i + 1, 3), (2 * i + 1, 1)]
+    ]
+    outline = np.array([(0, 0), *comb[1:-1], (2 * teeth - 1, 0)])[::-1]
+    (path := tmp_path / f"comb.{kind[:3]}").write_bytes(prism_file(kind, outline))
+    mesh, area = trimesh.Trimesh(*read_shape(path)), 4 * teeth - 1
+    assert mesh.volume == pytest.approx(area)
+    assert mesh.area_faces[abs(mesh.face_normals[:, 2]) > 0.5].sum() == pytest.approx(2 * area)
+
+
+def test_obj_indices_may_count_back_and_lines_may_be_continued(box, tmp_path):
+    faces = "".join("f {} \\\n{} {}\n".format(*face) for face in box.faces - 8)
+    parts = ["".join("v {} {} {}\n".format(*v) for v in box.vertices + x) for x in (0, 4e6 + 0.01)]
+    (path := tmp_path / "two.obj").write_text("".join(f"o a\n{part}{faces}" for part in parts))
+    mesh = read_shape(path)
+    assert mesh.vertices[mesh.faces[12:]] - 4e6 == pytest.approx(box.triangles + 0.01)
+    assert mesh.vertices[mesh.faces[:12]] == pytest.approx(box.triangles)
+
+
+def test_a_binary_stl_may_be_padded_or_lack_its_count(box, tmp_path):
+    clean, path = exported(box, "stl"), tmp_path / "box.stl"
+    padded = clean.ljust(1024, b"\0"), clean + bytes(100), clean + b"\n"
+    for data in (*padded, clean[:80] + bytes(4) + clean[84:], b"solid" + clean[5:]):
+        path.write_bytes(data)
+        assert len(read_shape(path).faces) == 12
+        assert volume(path) == pytest.approx(6)
+
+
+def test_triangle_strips_are_read(tmp_path):
+    (path := tmp_path / "corner.ply").write_text(
+        "ply\nformat ascii 1.0\nelement vertex 4\n"
+        + "".join(f"property float {axis}\n" for axis in "xyz")
+        + "element tristrips 1\nproperty list int int vertex_indices\nend_header\n"
+        + "1 1 1\n2 1 1\n1 2 1\n1 1 2\n10 0 2 1 3 -1 2 0 3 1 -1\n"
+    )
+    assert volume(path) == pytest.approx(1 / 6)
+
+
 def test_a_scene_places_and_mirrors_its_parts(box, tmp_path):
     scene, mirror = trimesh.Scene(box), np.diag([-2.0, 1, 1, 1])
     mirror[0, 3] = 10
@@ -66,7 +134,6 @@ def test_a_scene_places_and_mirrors_its_parts(box, tmp_path):
 
 
 CORNERS = "v 0 0 0\nv 1 0 0\nv 0 1 1\n"
-STRIPS = "ply\nformat ascii 1.0\nelement vertex 0\nelement tristrips 0\nend_header\n"
 
 
 @pytest.mark.parametrize(
@@ -74,11 +141,11 @@ STRIPS = "ply\nformat ascii 1.0\nelement vertex 0\nelement tristrips 0\nend_head
     [
         ("a.obj", CORNERS, "point cloud"),
         ("a.obj", "# nothing\n", "no faces"),
-        ("a.obj", CORNERS + "v 1 1 1\nf 1 2 4 3\n", "flat sheet"),
-        ("a.obj", CORNERS + "v 1 1 1.01\nf 1 2 4\nf 4 2 1\nf 1 3 4\nf 4 3 1\n", "encloses no cell"),
+        ("a.obj", CORNERS + "f 1 2 2\n", "no area"),
+        ("a.obj", CORNERS + "v 0,5 0 1\nf 1 2 3\nf 1 2 4\n", "0,5"),
+        ("a.obj", CORNERS + "f 1 2 3\nf 1 2 3 9\n", "vertices are missing"),
         ("a.obj", CORNERS + "v nan 0 1\nf 1 2 3\nf 1 2 4\n", "NaN"),
-        ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 7\n", "outside the range"),
-        ("a.ply", STRIPS, "triangle strips"),
+        ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 7\n", "vertices are missing"),
         ("a.stl", "", "empty"),
     ],
 )

@@ -1,8 +1,6 @@
 """What counts as a shape, and reading one: a mesh, or a boolean grid."""
 
-import io
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +8,12 @@ import numpy as np
 
 from undula import signals
 from undula.errors import UndulaError, reading
+from undula.formats.mesh_files import READERS, Polygons
 from undula.geometry.mesh import Mesh
+from undula.geometry.polygons import unfolded
 from undula.signals.format import quietly
 
-MESH_SUFFIXES = (".ply", ".obj", ".stl", ".off", ".glb")
+MESH_SUFFIXES = tuple(READERS)
 MAX_MESH_BYTES = 2**31
 MAX_FACES = 20_000_000
 
@@ -38,7 +38,7 @@ def is_shape(source: Any, channel_axis: int | None = None) -> bool:
 
 
 def read_shape(source: Any) -> Mesh | np.ndarray:
-    """A mesh that may enclose something, or a boolean grid with some cell set."""
+    """A mesh with some area, or a boolean grid with some cell set."""
     in_file = isinstance(source, str | os.PathLike)
     if _is_mesh(source):
         return _read_mesh(Path(source)) if in_file else _checked(source, "The mesh")
@@ -64,49 +64,14 @@ def _occupancy(array: Any, channel_axis: int | None = None) -> signals.Signal:
 
 
 def _read_mesh(path: Path) -> Mesh:
-    import trimesh
-
-    kind = path.suffix.lower()[1:]
-    with reading(path, f"a mesh in {kind.upper()} format"), quietly():
+    kind = path.suffix.upper()[1:]
+    with reading(path, f"a mesh in {kind} format"), quietly():
         if path.stat().st_size > MAX_MESH_BYTES:
             raise UndulaError(f"{path} is over the limit of 2 GiB for a mesh; simplify it.")
-        data = _with_clean_text(path.read_bytes(), kind)
-        if _is_cut_off(data, kind):
-            raise UndulaError(f"{path} is cut off, or is no {kind.upper()} file; copy it again.")
-        if kind == "ply" and b"element tristrips" in data.partition(b"end_header")[0]:
-            raise UndulaError(
-                f"{path} loads with no faces, as it stores triangle strips; "
-                "save it with plain triangles, for example from MeshLab."
-            )
-        # From memory, trimesh has no way to the materials and textures that a file names.
-        scene = trimesh.load_scene(io.BytesIO(data), kind, process=False, skip_materials=True)
-        return _checked(scene, path)
-
-
-def _is_binary_stl(data: bytes) -> bool:
-    return len(data) == 84 + 50 * int.from_bytes(data[80:84], "little")
-
-
-def _with_clean_text(data: bytes, kind: str) -> bytes:
-    """The file with its text in plain UTF-8. Only names and comments are ever anything else."""
-    if kind == "glb" or (kind == "stl" and _is_binary_stl(data)):
-        return data
-    text, *rest = data.partition(b"end_header") if kind == "ply" else (data,)
-    return b"".join([text.decode("utf-8-sig", "replace").encode(), *rest])
-
-
-def _is_cut_off(data: bytes, kind: str) -> bool:
-    """For the formats that state their length, where trimesh does not hold them to it."""
-    if kind == "stl":
-        return not _is_binary_stl(data) and b"endsolid" not in data[-1024:].lower()
-    if kind == "ply":
-        header, _, body = data.partition(b"end_header")
-        rows = sum(map(int, re.findall(rb"(?m)^element +\S+ +(\d+)", header)))
-        return b"format ascii" in header and len(body.strip().splitlines()) < rows
-    if kind == "off":
-        lines = [line for line in re.sub(rb"#.*|\w*OFF", b"", data).splitlines() if line.strip()]
-        return len(lines) <= sum(map(int, lines[0].split()[:2]))
-    return False
+        try:
+            return _checked(READERS[path.suffix.lower()](path.read_bytes()), path)
+        except EOFError:
+            raise UndulaError(f"{path} is cut off, or is no {kind} file; copy it again.") from None
 
 
 def _checked(source: Any, name: object) -> Mesh:
@@ -122,7 +87,7 @@ def _checked(source: Any, name: object) -> Mesh:
                 f"{name} has {points:,} points and no faces, so no inside; "
                 "reconstruct a surface from the point cloud first."
             )
-        raise UndulaError(f"{name} has no faces; give a mesh of triangles or quads.")
+        raise UndulaError(f"{name} has no faces; give a mesh of triangles or other polygons.")
     if sum(len(part.faces) for part, _ in meshes) > MAX_FACES:
         raise UndulaError(f"{name} is over the limit of {MAX_FACES:,} triangles; simplify it.")
 
@@ -139,7 +104,10 @@ def _checked(source: Any, name: object) -> Mesh:
         all_faces.append(faces.reshape(-1, 3)[:, :: -1 if mirrored else 1] + count)
         count += len(vertices)
     mesh = Mesh(np.concatenate(all_vertices), np.concatenate(all_faces))
-    spreads = np.linalg.svd(mesh.vertices - mesh.vertices.mean(0), compute_uv=False)
-    if len(spreads) < 3 or not spreads[2] > 1e-6 * spreads[0]:
-        raise UndulaError(f"{name} is a flat sheet with no inside; give it some thickness.")
+    if isinstance(source, Polygons):
+        mesh = unfolded(mesh, source.counts)
+    if not mesh.normals().any():
+        raise UndulaError(
+            f"{name} has no area, as each face is a line or a point; export it again."
+        )
     return mesh

@@ -30,13 +30,18 @@ class Mesh(NamedTuple):
         """Cubic cells around the mesh, in its units: `resolution` along the longest side."""
         (low, high), margin = self.bounds, min(MARGIN, max(resolution // 8, 1))
         step = float((high - low).max()) / (resolution - 2 * margin)
-        shape = np.ceil((high - low) / step - 1e-6).astype(int) + 2 * margin
+        shape = np.ceil((high - low) / step - 1e-6).clip(1).astype(int) + 2 * margin
         origin = (low + high) / 2 - step * (shape - 1) / 2
         return Grid(tuple(shape.tolist()), tuple(origin.tolist()), (step,) * 3)
 
     def on(self, grid: Grid) -> "Mesh":
         """In the grid's index coordinates, which float32 holds well whatever the units were."""
         return Mesh((self.vertices - grid.origin) / grid.step, self.faces.astype(np.int64))
+
+
+def ranks(counts: np.ndarray) -> np.ndarray:
+    """0, 1, ... up to each count in turn, in one array."""
+    return np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
 
 
 def place(grid: Grid, cells: Grid) -> Grid:
