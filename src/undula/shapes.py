@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from undula.errors import UndulaError
+from undula.fields.field import Field
 from undula.fields.grids import View, format_shape
 from undula.fields.loading import load
 from undula.fields.shape import ShapeField
 from undula.formats.meshes import read_shape
 from undula.geometry.extraction import mesh_of_grid
 from undula.geometry.mesh import Mesh, place
+from undula.geometry.narrow_band import coverage
 from undula.geometry.shading import shade
 from undula.geometry.solid import Solid
+from undula.geometry.thin_parts import ThinParts
 from undula.geometry.voxels import Voxels
 from undula.signals import Grid
 
@@ -25,19 +28,25 @@ MAX_CELLS = 2**33
 
 
 def score(reference: Any, other: Any) -> dict[str, float | None]:
-    """The `iou` of two shapes, and their `chamfer` distance in the reference's units.
+    """The `iou` of two shapes, the `coverage` of the reference, and their `chamfer` distance.
 
     Each is a mesh, a boolean grid or a field, in memory or in a file. IoU counts the cells of a
-    boolean grid if there is one, else of a field, else of the reference's default grid. The Chamfer
-    distance is the mean distance from either surface to the other, or None if one has no surface.
+    boolean grid if there is one, else of a field, else of the reference's default grid. Coverage is
+    the share of the reference's surface that lies within a cell of the other shape. The Chamfer
+    distance is the mean distance from either surface to the other, in the reference's units, or
+    None if one has no surface.
     """
     shapes = _open(reference), _open(other)
     grid = _common_grid(*shapes)
     first, second = (_voxels(shape, grid) for shape in shapes)
     if not first.count() or not second.count():
-        return {"iou": 0.0, "chamfer": None}
+        return {"iou": 0.0, "coverage": 0.0, "chamfer": None}
     meshes = [_mesh(shape, grid) for shape in shapes]
-    return {"iou": first.iou(second), "chamfer": chamfer(*meshes)}
+    return {
+        "iou": first.iou(second),
+        "coverage": coverage(first, second),
+        "chamfer": chamfer(*meshes),
+    }
 
 
 def preview(
@@ -72,12 +81,17 @@ def chamfer(first: Mesh, second: Mesh) -> float:
 
 
 def _open(source: Any) -> Shape:
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".und":
-        field = load(source)
-        if not isinstance(field, ShapeField):
-            raise UndulaError(f"{source} holds no shape; give the field of a mesh or its grid.")
-        return field
-    return source if isinstance(source, ShapeField) else read_shape(source)
+    stored = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".und"
+    shape = load(source) if stored else source
+    if isinstance(shape, ShapeField):
+        return shape
+    if not isinstance(shape, Field):
+        return read_shape(shape)
+    held = shape.description
+    if held.dtype != "bool" or len(held.shape) != 3 or held.channel_axis is not None:
+        name = source if stored else "The field"
+        raise UndulaError(f"{name} holds no shape; give the field of a mesh or a boolean volume.")
+    return shape.render()
 
 
 def _common_grid(reference: Shape, other: Shape) -> Grid:
@@ -117,7 +131,8 @@ def _bounds(shape: Shape) -> np.ndarray:
 
 def _voxels(shape: Shape, grid: Grid) -> Voxels:
     if isinstance(shape, Mesh):
-        return Solid(shape.on(grid)).voxels(grid.shape)
+        solid = Solid(shape.on(grid))
+        return ThinParts(solid, solid.voxels(grid.shape)).voxels()
     if isinstance(shape, np.ndarray):
         return Voxels.from_dense(shape)
     origin = np.subtract(grid.origin, shape.grid.origin) / shape.grid.step

@@ -8,6 +8,7 @@ import trimesh
 
 import undula
 from undula.fields.grids import View
+from undula.formats.meshes import read_shape
 
 pytestmark = pytest.mark.skipif("UNDULA_DATA" not in os.environ, reason="UNDULA_DATA is not set")
 MESHES = Path(os.environ.get("UNDULA_DATA", ""), "meshes")
@@ -19,15 +20,14 @@ CLOSED += ["fuze.ply", "fuze_ascii.ply"]
 def test_a_real_mesh_comes_back_closed_and_in_place(name, tmp_path):
     source, field = trimesh.load_mesh(MESHES / name), undula.fit(MESHES / name, resolution=80)
     assert field.report["iou"] >= 0.999
+    assert field.report["reached"]
     field.export(tmp_path / "back.stl", View())
     mesh = trimesh.load_mesh(tmp_path / "back.stl")
     assert mesh.is_volume
-    slack = 0.06 if "Truck" in name else 0.03  # Its mirrors are thinner than these cells.
-    assert mesh.bounds == pytest.approx(source.bounds, abs=slack * source.extents.max())
+    assert mesh.bounds == pytest.approx(source.bounds, abs=0.03 * source.extents.max())
     if name in CLOSED:
         assert mesh.volume == pytest.approx(source.volume, rel=0.025)
 
 
-def test_triangle_strips_are_named():
-    with pytest.raises(undula.UndulaError, match=r"no faces.*triangle strips"):
-        undula.fit(MESHES / "igea.ply")
+def test_a_scan_in_triangle_strips_is_closed():
+    assert trimesh.Trimesh(*read_shape(MESHES / "igea.ply"), process=False).is_volume

@@ -1,5 +1,7 @@
 """The cells on either side of a shape's surface, and how far from it each one lies."""
 
+import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +9,11 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import ndtri
 
 from undula.geometry.solid import CHUNK, Solid
-from undula.geometry.voxels import Voxels
+from undula.geometry.thin_parts import SLACK, ThinParts
+from undula.geometry.voxels import NEIGHBOURS, Voxels
 
-NEIGHBOURS = np.concatenate([np.eye(3, dtype=np.int16), -np.eye(3, dtype=np.int16)])
 CELLS_PER_AREA = 1.7
-"""Of the shell, for a unit of surface, averaged over its directions."""
+"""Of the band, for a unit of surface, averaged over its directions."""
 BLUR = 1.2
 """In cells. It turns a grid's staircase back into a slope."""
 
@@ -23,14 +25,28 @@ class NarrowBand(NamedTuple):
     """float32 (n,)"""
     closest: np.ndarray | None
     """float32 (n, 3): for each cell, a point of the surface near it. A grid gives none."""
+    thin: np.ndarray | None = None
+    """bool (n,): the cells that hold a thin part together."""
 
 
-def band_of_mesh(solid: Solid, voxels: Voxels) -> NarrowBand:
-    found = [corner + np.argwhere(_on_surface(cells)) for corner, cells in voxels.windows(32, 1)]
-    cells = np.concatenate(found, dtype=np.int32)
+def band_of_mesh(solid: Solid, voxels: Voxels, parts: ThinParts | None = None) -> NarrowBand:
+    """`voxels` are those of the solid, with its thin `parts` if they are given."""
+    cells = _band_cells(voxels)
     chunks = np.array_split(cells, len(cells) // CHUNK + 1)
-    measured = zip(*(_measure(solid, voxels, chunk) for chunk in chunks), strict=True)
-    return NarrowBand(cells, *(np.concatenate(part, dtype=np.float32) for part in measured))
+    measured = zip(*(_measure(solid, voxels, parts, chunk) for chunk in chunks), strict=True)
+    return NarrowBand(cells, *map(np.concatenate, measured))
+
+
+def coverage(source: Voxels, other: Voxels) -> float:
+    """The share of the cells at the source's surface that `other` has, or has a cell next to.
+
+    A thin part has next to no volume, so IoU does not miss it. This does. It is rounded down.
+    """
+    cells = _band_cells(source)
+    lost = cells = cells[source.at(cells)]
+    for step in itertools.product((0, -1, 1), repeat=3):
+        lost = lost[~other.at(lost + step)]
+    return math.floor(1e5 * (len(cells) - len(lost)) / max(len(cells), 1)) / 1e5
 
 
 def band_of_grid(voxels: Voxels) -> NarrowBand:
@@ -47,6 +63,11 @@ def band_of_grid(voxels: Voxels) -> NarrowBand:
     return NarrowBand(cells, np.concatenate(all_distances, dtype=np.float32), None)
 
 
+def _band_cells(voxels: Voxels) -> np.ndarray:
+    found = [corner + np.argwhere(_on_surface(cells)) for corner, cells in voxels.windows(32, 1)]
+    return np.concatenate([np.empty((0, 3), int), *found], dtype=np.int32)
+
+
 def _on_surface(window: np.ndarray) -> np.ndarray:
     """For all but the window's outer layer, whether a cell differs from a neighbour."""
     inner = window[1:-1, 1:-1, 1:-1]
@@ -57,17 +78,25 @@ def _on_surface(window: np.ndarray) -> np.ndarray:
     return differs
 
 
-def _measure(solid: Solid, voxels: Voxels, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Signed distances and feet."""
+def _measure(
+    solid: Solid, voxels: Voxels, parts: ThinParts | None, cells: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Signed distances, closest points, and which cells hold a thin part together."""
     inside, (distances, closest) = voxels.at(cells), solid.nearest(cells)
+    thin = np.zeros(len(cells), bool)
+    if parts:
+        depths, on_parts = parts.measure(cells)
+        thin = depths > np.where(parts.body.at(cells), distances, -distances)
+        distances[thin], closest[thin] = np.abs(depths[thin]), on_parts[thin]
     if not solid.simple:
         # The nearest face may be buried in another part, and the cap of a hole has no faces.
         beyond = closest + 0.02 * (closest - cells) / np.maximum(distances, 1e-9)[:, None]
-        astray = (distances > 1) | (solid.contains(beyond) == inside)
+        astray = ~thin & ((distances > 1) | (solid.contains(beyond) == inside))
         distances[astray], closest[astray] = _crossings(
             solid, voxels, cells[astray], inside[astray]
         )
-    return np.where(inside, 1, -1) * np.maximum(distances, 1e-6), closest
+    signed = np.where(inside, 1, -1) * np.maximum(distances, 1e-6)
+    return signed.astype(np.float32), closest.astype(np.float32), thin & (signed > 0.8 * SLACK)
 
 
 def _crossings(

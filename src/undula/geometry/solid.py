@@ -8,15 +8,19 @@ encloses the same, and a hole closes with the smooth cap on which the number is 
 import itertools
 
 import numpy as np
-from scipy import sparse
 
 from undula.geometry.mesh import Mesh
+from undula.geometry.repair import open_edges, repaired
 from undula.geometry.voxels import BRICK, FULL, Voxels
 
 NUDGE = np.array([0.0011, 0.0007, 0.0005])
 """Added to every query, so that a face through a layer of cells puts them all on one side."""
 OCTANTS = np.array(list(itertools.product((0, 1), repeat=3)), np.int32)
 CHUNK = 1 << 19
+FLAT = 0.6
+"""A sheet's summed normals are over this share of its area. A hemisphere's are half of it."""
+SPECK = 0.5
+"""In cells: a sheet with less area than this is a stray face, not a part."""
 
 
 class Solid:
@@ -25,15 +29,23 @@ class Solid:
     def __init__(self, mesh: Mesh) -> None:
         import igl
 
-        self.mesh, parts = _oriented(_welded(mesh))
+        self.mesh, parts = repaired(mesh)
         self._winding, self._faces = igl.FastWindingNumberBVH(), igl.AABB()
         self._winding.init(*self.mesh)
         self._faces.init(*self.mesh)
-        self._rim, self._rim_edges = igl.AABB(), _open_edges(self.mesh)
+        self._rim, self._rim_edges = igl.AABB(), open_edges(self.mesh)
         if len(self._rim_edges):
             self._rim.init(self.mesh.vertices, self._rim_edges)
-        self.simple = parts == 1 and not len(self._rim_edges)
+        self.simple = not parts.any() and not len(self._rim_edges)
         """One closed part: its faces are the solid's boundary, all of it and nothing else."""
+        normals = self.mesh.normals() / 2
+        areas = np.linalg.norm(normals, axis=1)
+        totals = np.bincount(parts, areas)
+        sheets = np.linalg.norm([np.bincount(parts, n) for n in normals.T], axis=0) > FLAT * totals
+        self._lone_sheet = len(sheets) == 1 and sheets[0]
+        specks = sheets & (totals < SPECK)
+        self.significant = np.flatnonzero((areas > 1e-9) & ~(specks[parts] & ~specks.all()))
+        """The faces that stand for some of the shape."""
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         return self._margins(points) > 0
@@ -43,10 +55,21 @@ class Solid:
         squares, _, closest = self._faces.squared_distance(*self.mesh, points.astype(np.float64))
         return np.sqrt(squares), closest
 
+    def cast(self, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """From points on the faces, how far it is to the next face, or infinity."""
+        if not len(points):
+            return np.empty(0)
+        # Slightly askew: libigl's test of a ray against a box divides by its direction.
+        starts, rays = points + 0.01 * directions, directions + 1e-7
+        faces, lengths, _ = self._faces.intersect_ray_first(*self.mesh, starts, rays)
+        return np.where(faces >= 0, lengths + 0.01, np.inf)
+
     def voxels(self, shape: tuple[int, ...]) -> Voxels:
         """Walk down an octree, splitting only the cubes that the boundary may cross."""
         blank = Voxels.from_blocks(shape, [])
         index, bricks = blank.index, blank.bricks
+        if self._lone_sheet:
+            return blank
         corners, side = np.zeros((1, 3), np.int32), max(1 << (max(shape) - 1).bit_length(), BRICK)
         while True:
             chunks = np.array_split(corners, len(corners) // CHUNK + 1)
@@ -71,8 +94,8 @@ class Solid:
             corners = corners[(corners < shape).all(1)]
 
     def _margins(self, points: np.ndarray) -> np.ndarray:
-        if not len(points):
-            return np.empty(0)
+        if self._lone_sheet or not len(points):  # The dips of a cloth are no holes to cap.
+            return np.full(len(points), -0.5)
         # Without holes the number is whole, and a rougher, quicker estimate of it will do.
         accuracy = 2.0 if len(self._rim_edges) else 1.5
         return np.abs(self._winding.winding_number(points + NUDGE, accuracy)) - 0.5
@@ -94,30 +117,3 @@ class Solid:
             clear &= np.abs(margins) * (np.sqrt(squares) - radius) > 0.6 * radius
         clear &= (margins < 0) | (corners + side <= shape).all(1)
         return clear & (margins > 0), ~clear
-
-
-def _welded(mesh: Mesh) -> Mesh:
-    """With one vertex at each place, and without the faces that this leaves no area."""
-    vertices, numbers = np.unique(mesh.vertices.round(6) + 0.0, axis=0, return_inverse=True)
-    faces = numbers.reshape(-1)[mesh.faces]
-    proper = (faces != np.roll(faces, 1, 1)).all(1)
-    return Mesh(vertices, faces[proper] if proper.any() else faces)
-
-
-def _oriented(mesh: Mesh) -> tuple[Mesh, int]:
-    """With stray faces turned the way that most of their part faces; and the number of parts."""
-    import igl
-
-    faces, parts = igl.bfs_orient(mesh.faces)
-    parts, before, after = parts.ravel(), mesh.normals(), Mesh(mesh.vertices, faces).normals()
-    agreement = np.sign((before * after).sum(1)) * np.linalg.norm(before, axis=1)
-    turned = (np.bincount(parts, agreement) < 0)[parts, None]
-    faces = np.where(turned, faces[:, ::-1], faces)
-    return Mesh(mesh.vertices, np.ascontiguousarray(faces, np.int64)), int(parts.max()) + 1
-
-
-def _open_edges(mesh: Mesh) -> np.ndarray:
-    """The edges (n, 2) that the faces run along more often one way than the other."""
-    starts, ends = mesh.faces.ravel(), np.roll(mesh.faces, 1, 1).ravel()
-    runs = sparse.csr_array((np.ones(len(starts)), (starts, ends)), (len(mesh.vertices),) * 2)
-    return np.stack(((runs - runs.T) > 0).nonzero(), 1).astype(np.int64)

@@ -9,6 +9,7 @@ import numpy as np
 
 BRICK = 16
 EMPTY, FULL = 0, 1
+NEIGHBOURS = np.concatenate([np.eye(3, dtype=np.int16), -np.eye(3, dtype=np.int16)])
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class Voxels:
     def from_dense(cls, grid: np.ndarray) -> Self:
         slabs = (((i, 0, 0), grid[i : i + BRICK]) for i in range(0, len(grid), BRICK))
         return cls.from_blocks(grid.shape, slabs)
+
+    def adding(self, cells: np.ndarray) -> "Voxels":
+        """With these cells (n, 3) of the grid set too."""
+        index, (bricks, within) = self.index.copy(), np.divmod(cells.T, BRICK)
+        fresh = np.unique(bricks[:, index[tuple(bricks)] == EMPTY], axis=1)
+        index[tuple(fresh)] = len(self.bricks) + np.arange(fresh.shape[1])
+        grown = np.pad(self.bricks, [(0, fresh.shape[1]), (0, 0), (0, 0), (0, 0)])
+        grown[index[tuple(bricks)], *within] = True
+        return Voxels(self.shape, index, grown)
 
     def dense(self) -> np.ndarray:
         grid = np.empty(self.shape, bool)

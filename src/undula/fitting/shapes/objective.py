@@ -17,8 +17,9 @@ from undula.fitting.shapes.planner import ShapeFit
 from undula.fitting.statistics import Statistics
 from undula.formats.meshes import read_shape
 from undula.geometry.mesh import DEFAULT_RESOLUTION, Mesh
-from undula.geometry.narrow_band import band_of_grid, band_of_mesh
+from undula.geometry.narrow_band import band_of_grid, band_of_mesh, coverage
 from undula.geometry.solid import Solid
+from undula.geometry.thin_parts import ThinParts
 from undula.geometry.voxels import Voxels
 from undula.signals import Description, Grid, Signal
 
@@ -51,17 +52,18 @@ class ShapeSubject:
         return Solid(self.shape.on(self.grid)) if isinstance(self.shape, Mesh) else None
 
     @cached_property
+    def _thin_parts(self) -> ThinParts | None:
+        return self._solid and ThinParts(self._solid, self._solid.voxels(self.grid.shape))
+
+    @cached_property
     def voxels(self) -> Voxels:
         """The occupancy that a fit is scored against."""
         if not isinstance(self.shape, Mesh):
             return Voxels.from_dense(self.shape)
-        assert self._solid
-        voxels = self._solid.voxels(self.grid.shape)
+        assert self._thin_parts
+        voxels = self._thin_parts.voxels()
         if not voxels.count():
-            raise UndulaError(
-                f"{self.name} encloses no cell, as it is an open sheet or thinner than a cell; "
-                "give it some thickness, or raise the resolution."
-            )
+            raise UndulaError(f"{self.name} has no face as large as a cell; raise the resolution.")
         return voxels
 
     def fit(self, progress: Progress | None, runtime: object = None) -> Field:
@@ -72,19 +74,22 @@ class ShapeSubject:
         options, voxels = self.options, self.voxels
         if not options.fused:
             return _OccupancyFit(voxels, self.grid, replace(options, iou=self.goal))
-        band = band_of_mesh(self._solid, voxels) if self._solid else band_of_grid(voxels)
+        solid = self._solid
+        band = band_of_mesh(solid, voxels, self._thin_parts) if solid else band_of_grid(voxels)
         return ShapeFit(voxels, band, shape_frame(self.grid), options, self.goal)
 
     def excess(self, field: Field) -> float:
-        return (1 - self.assess(field)["iou"]) / (1 - (self.goal or 1) + 1e-100)
+        scores = self.assess(field)
+        return (1 - min(scores["iou"], scores["coverage"])) / (1 - (self.goal or 1) + 1e-100)
 
     def correct(self, field: Field) -> Field:
         return field
 
     def assess(self, field: Field) -> dict[str, Any]:
         assert isinstance(field, ShapeField)
-        iou = self.voxels.iou(field.voxels(threads=self.options.threads))
-        return {"iou": iou, "reached": self.goal and iou >= self.goal}
+        voxels = field.voxels(threads=self.options.threads)
+        scores = {"iou": self.voxels.iou(voxels), "coverage": coverage(self.voxels, voxels)}
+        return scores | {"reached": self.goal and min(scores.values()) >= self.goal}
 
 
 class _OccupancyFit:

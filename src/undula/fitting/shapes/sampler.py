@@ -29,8 +29,10 @@ NEAR, NEAR_IN_A_GRID = 0.1, 0.3
 FOOT_WEIGHT, LAPSE_WEIGHT, LEAST_WEIGHT = 0.3, 2.0, 0.02
 FAR_WEIGHT, FIRST_FAR_WEIGHT = 0.05, 1.0
 """Of a relative error away from the surface. A first lesson must get the signs right everywhere."""
+THIN_WEIGHT = 0.5
+"""Added for the cells of a thin part, which a smooth fit would pass over."""
 STRAY_COST = 10
-"""Of a wrong cell away from the surface, which shows as a speck or a bubble."""
+"""Of a wrong cell away from the surface or in a thin part: a speck, a bubble or a hole."""
 FIRST_LOSS = 0.01
 """About the squared error, in cells, that a first lesson leaves."""
 RATE, PRICED_RATE = 0.5, 0.35
@@ -65,7 +67,7 @@ class Record:
     doubts: np.ndarray
     """Cells (n, 3) off the shell that some lesson left wrong or nearly so."""
     strays: int = 0
-    """Cells off the shell that it now gets wrong."""
+    """Cells off the shell or in a thin part that it now gets wrong."""
 
 
 class _Patch:
@@ -81,6 +83,9 @@ class _Patch:
         self.at = tuple(self.cells.T)
         self.off_shell = np.ones(self.truth.shape, bool)
         self.off_shell[self.at] = False
+        self.thin = np.zeros(len(members), bool) if band.thin is None else band.thin[members]
+        self.conspicuous = self.off_shell.copy()
+        self.conspicuous[self.at] = self.thin
         lines = [(span, np.array(span.samples, float)) for span in spans]
         self._local = [span.local(line) for span, line in lines]
         self.shares = reduce(np.multiply.outer, [s.fade(x).astype(np.float32) for s, x in lines])
@@ -139,7 +144,7 @@ class ShapeSampler:
 
         def measure(network: Network, weights: np.ndarray) -> float:
             wrong = (patch.values(network, weights) > 0) != patch.truth
-            shares, astray = patch.shares[wrong], patch.off_shell[wrong]
+            shares, astray = patch.shares[wrong], patch.conspicuous[wrong]
             error = float(shares[~astray].sum() + STRAY_COST * np.sqrt(shares[astray]).sum())
             if len(patch.closest):
                 error = (error + patch.offsets(network, weights)) / 2
@@ -171,6 +176,7 @@ class ShapeSampler:
         near = NEAR if len(patch.closest) else NEAR_IN_A_GRID
         cell_targets = np.maximum(sizes, CLEARANCE * (1 + record.lapses / 2))
         cell_weights = LEAST_WEIGHT + 1 / (1 + (sizes / near) ** 2) + LAPSE_WEIGHT * record.lapses
+        cell_weights[patch.thin] += THIN_WEIGHT
 
         drawn = rng.integers(patch.truth.shape, size=(len(sizes) // 3 + 200, 3))
         far = np.concatenate([drawn, record.doubts])
