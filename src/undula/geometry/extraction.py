@@ -6,7 +6,7 @@ their borders, take the same values there, and name each vertex by the edge that
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -14,8 +14,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from undula.errors import UndulaError
-from undula.fields.distances import Lines
-from undula.fields.grids import format_shape
 from undula.geometry.mesh import Mesh, place
 from undula.geometry.voxels import Voxels
 from undula.signals import Grid
@@ -26,7 +24,8 @@ GAP = 0.004
 """Of an edge: the least between a vertex and a node, so that no two vertices meet."""
 
 Block = tuple[int, ...]
-Distances = Callable[[Lines], np.ndarray]
+Distances = Callable[[Sequence[np.ndarray]], np.ndarray]
+"""From the coordinates along each axis to the distances on their lattice."""
 _BORDERS = [side for side in itertools.product((-1, 0, 1), repeat=3) if any(side)]
 
 
@@ -67,8 +66,8 @@ def extract(
     """
     if max(grid.shape) > max(MAX_RESOLUTION, *voxels.shape):
         raise UndulaError(
-            f"The mesh's grid would be {format_shape(grid.shape)}; "
-            f"ask for at most {MAX_RESOLUTION:,} cells along a side."
+            f"The mesh's grid would have {max(grid.shape):,} cells along a side; "
+            f"ask for at most {MAX_RESOLUTION:,}."
         )
     marcher = _Marcher(distances, grid)
     counts = [-(-(size + 1) // BLOCK) for size in grid.shape]
@@ -85,8 +84,7 @@ def extract(
                 front += fresh
     if not marcher.nodes:
         raise UndulaError(
-            f"No cell of the {format_shape(grid.shape)} grid is inside the shape; "
-            "ask for a higher resolution or another region."
+            "No cell of the grid is inside the shape; ask for a higher resolution or another region."
         )
     return Surface(*marcher.joined(), place(grid, placed))
 
@@ -94,7 +92,7 @@ def extract(
 def mesh_of_grid(voxels: Voxels, placed: Grid) -> Mesh:
     """The surface halfway between the cells that are inside and those that are not."""
 
-    def distances(lines: Lines) -> np.ndarray:
+    def distances(lines: Sequence[np.ndarray]) -> np.ndarray:
         low, high = [int(x[0]) for x in lines], [int(x[-1]) + 1 for x in lines]
         return voxels.window(low, high) - np.float32(0.5)
 
