@@ -91,9 +91,9 @@ def _measure(
     if not solid.simple:
         # The nearest face may be buried in another part, and the cap of a hole has no faces.
         beyond = closest + 0.02 * (closest - cells) / np.maximum(distances, 1e-9)[:, None]
-        astray = ~thin & ((distances > 1) | (solid.contains(beyond) == inside))
-        distances[astray], closest[astray] = _crossings(
-            solid, voxels, cells[astray], inside[astray]
+        off_faces = ~thin & ((distances > 1) | (solid.contains(beyond) == inside))
+        distances[off_faces], closest[off_faces] = _crossings(
+            solid, voxels, cells[off_faces], inside[off_faces]
         )
     signed = np.where(inside, 1, -1) * np.maximum(distances, 1e-6)
     return signed.astype(np.float32), closest.astype(np.float32), thin & (signed > 0.8 * SLACK)

@@ -73,8 +73,8 @@ class Solid:
         corners, side = np.zeros((1, 3), np.int32), max(1 << (max(shape) - 1).bit_length(), BRICK)
         while True:
             chunks = np.array_split(corners, len(corners) // CHUNK + 1)
-            verdicts = [self._judge(chunk, side, shape) for chunk in chunks]
-            inside, unsure = (np.concatenate(part) for part in zip(*verdicts, strict=True))
+            classes = [self._classify(chunk, side, shape) for chunk in chunks]
+            inside, unsure = (np.concatenate(part) for part in zip(*classes, strict=True))
             full, corners = corners[inside], corners[unsure]
             if side >= BRICK:
                 count = side // BRICK
@@ -100,7 +100,7 @@ class Solid:
         accuracy = 2.0 if len(self._rim_edges) else 1.5
         return np.abs(self._winding.winding_number(points + NUDGE, accuracy)) - 0.5
 
-    def _judge(
+    def _classify(
         self, corners: np.ndarray, side: int, shape: tuple[int, ...]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Which cubes of cells are wholly inside, and which must be split to tell."""

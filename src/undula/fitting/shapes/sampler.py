@@ -1,8 +1,8 @@
-"""What a shape's tile is taught, and how its errors are counted.
+"""The training set of a shape's tile, and how its errors are counted.
 
-Only the zero of the distance decides the shape. So most of a lesson lies on the surface and in the
-cells next to it, and farther out an error matters only in proportion to the distance. The kernel
-knows squared errors alone: cells that a tile got wrong weigh more in its next lesson.
+Only the zero of the distance decides the shape. So most of the points lie on the surface and in the
+narrow band, and farther out an error matters only in proportion to the distance. The kernel knows
+squared errors alone: cells that a tile got wrong are hard examples, and weigh more next time.
 """
 
 from dataclasses import dataclass
@@ -21,20 +21,20 @@ from undula.kernels import fused
 from undula.kernels.network import ARC, Network, Points, TrainingSet
 
 DEEP = 4.0
-"""The distance that a tile with no surface holds. Beyond it, a lesson's distances flatten."""
+"""The distance that a tile with no surface holds. Beyond it, the targets flatten."""
 CLEARANCE = 0.01
-"""The least distance that a cell is taught. It grows by half with each lapse."""
+"""The least distance that a cell is trained to. It grows by half each time the cell is hard."""
 NEAR, NEAR_IN_A_GRID = 0.1, 0.3
 """The distance at which a cell's weight halves. A grid's distances are only estimates."""
-FOOT_WEIGHT, LAPSE_WEIGHT, LEAST_WEIGHT = 0.3, 2.0, 0.02
+SURFACE_WEIGHT, HARD_WEIGHT, LEAST_WEIGHT = 0.3, 2.0, 0.02
 FAR_WEIGHT, FIRST_FAR_WEIGHT = 0.05, 1.0
-"""Of a relative error away from the surface. A first lesson must get the signs right everywhere."""
+"""Of a relative error away from the surface. A first round must get the signs right everywhere."""
 THIN_WEIGHT = 0.5
 """Added for the cells of a thin part, which a smooth fit would pass over."""
 STRAY_COST = 10
 """Of a wrong cell away from the surface or in a thin part: a speck, a bubble or a hole."""
 FIRST_LOSS = 0.01
-"""About the squared error, in cells, that a first lesson leaves."""
+"""About the squared error, in cells, that a first round leaves."""
 RATE, PRICED_RATE = 0.5, 0.35
 """Factors on the learning rate of images."""
 
@@ -59,15 +59,15 @@ class Record:
     """How a tile with surface has done so far."""
 
     members: np.ndarray
-    """Its cells of the shell."""
+    """Its cells of the narrow band."""
     wrong: float
     """Its share in the cells that it now gets wrong."""
-    lapses: np.ndarray
-    """For each member, the number of lessons that left it wrong or nearly so."""
-    doubts: np.ndarray
-    """Cells (n, 3) off the shell that some lesson left wrong or nearly so."""
+    hard_counts: np.ndarray
+    """For each member, the number of rounds that left it wrong or nearly so."""
+    hard_cells: np.ndarray
+    """Cells (n, 3) off the band that some round left wrong or nearly so."""
     strays: int = 0
-    """Cells off the shell or in a thin part that it now gets wrong."""
+    """Cells off the band or in a thin part that it now gets wrong."""
 
 
 class _Patch:
@@ -81,10 +81,10 @@ class _Patch:
         self.cells, self.distances = band.cells[members] - self.low, band.distances[members]
         self.closest = self.cells[:0] if band.closest is None else band.closest[members] - self.low
         self.at = tuple(self.cells.T)
-        self.off_shell = np.ones(self.truth.shape, bool)
-        self.off_shell[self.at] = False
+        self.off_band = np.ones(self.truth.shape, bool)
+        self.off_band[self.at] = False
         self.thin = np.zeros(len(members), bool) if band.thin is None else band.thin[members]
-        self.conspicuous = self.off_shell.copy()
+        self.conspicuous = self.off_band.copy()
         self.conspicuous[self.at] = self.thin
         lines = [(span, np.array(span.samples, float)) for span in spans]
         self._local = [span.local(line) for span, line in lines]
@@ -133,23 +133,23 @@ class ShapeSampler:
         return Tile(network, np.array([DEEP if inside else -DEEP], np.float32), error)
 
     def attempt(self, task: Task) -> Attempt:
-        """The task's price is a share of the lesson's loss, for each weight."""
+        """The task's price is a share of the training loss, for each weight."""
         index, tile, rng = task.number, task.tile, np.random.default_rng([*task.seed, 1])
         record = self.records[index]
         patch = _Patch(self.tiling[index], self.voxels, self.band, record.members)
         far_weight = FAR_WEIGHT if tile.network.widths else FIRST_FAR_WEIGHT
         if tile.network.widths:
-            _note_lapses(record, patch, patch.values(tile.network, tile.weights), rng)
-        training_set = self._lesson(record, patch, far_weight, rng)
+            _mine_hard_examples(record, patch, patch.values(tile.network, tile.weights), rng)
+        training_set = self._training_set(record, patch, far_weight, rng)
 
         def measure(network: Network, weights: np.ndarray) -> float:
             wrong = (patch.values(network, weights) > 0) != patch.truth
-            shares, astray = patch.shares[wrong], patch.conspicuous[wrong]
-            error = float(shares[~astray].sum() + STRAY_COST * np.sqrt(shares[astray]).sum())
+            shares, seen = patch.shares[wrong], patch.conspicuous[wrong]
+            error = float(shares[~seen].sum() + STRAY_COST * np.sqrt(shares[seen]).sum())
             if len(patch.closest):
                 error = (error + patch.offsets(network, weights)) / 2
             if error < tile.error and np.isfinite(weights).all():
-                record.wrong, record.strays = float(shares.sum()), int((shares[astray] > 0.1).sum())
+                record.wrong, record.strays = float(shares.sum()), int((shares[seen] > 0.1).sum())
             return error
 
         if task.price:
@@ -160,29 +160,31 @@ class ShapeSampler:
         return attempt
 
     def _depths(self, points: np.ndarray) -> np.ndarray:
-        """Unsigned distances of cells that are not in the shell."""
+        """Unsigned distances of cells that are not in the band."""
         spans, nearest = self._surface.query(points, eps=0.2)
         heights = ((points - self._surface.data[nearest]) * self._normals[nearest]).sum(1)
-        # The nearest of the thinned points lies a little to the side of the true foot. Its tangent
-        # plane is exact beside a flat face, and too near beyond an edge.
+        # The nearest of the thinned points lies a little to the side of the closest point. Its
+        # tangent plane is exact beside a flat face, and too near beyond an edge.
         aside = 1 if self.band.closest is None else 3
         return np.sqrt(np.maximum(heights**2, spans**2 - aside**2).clip(0.5))
 
-    def _lesson(
+    def _training_set(
         self, record: Record, patch: _Patch, far_weight: float, rng: np.random.Generator
     ) -> TrainingSet:
-        """The shell's cells, their feet, and cells from all over the tile."""
+        """The band's cells, their closest points, and cells from all over the tile."""
         sizes, fades = np.abs(patch.distances), np.sqrt(patch.shares[patch.at])
         near = NEAR if len(patch.closest) else NEAR_IN_A_GRID
-        cell_targets = np.maximum(sizes, CLEARANCE * (1 + record.lapses / 2))
-        cell_weights = LEAST_WEIGHT + 1 / (1 + (sizes / near) ** 2) + LAPSE_WEIGHT * record.lapses
+        cell_targets = np.maximum(sizes, CLEARANCE * (1 + record.hard_counts / 2))
+        cell_weights = (
+            LEAST_WEIGHT + 1 / (1 + (sizes / near) ** 2) + HARD_WEIGHT * record.hard_counts
+        )
         cell_weights[patch.thin] += THIN_WEIGHT
 
         drawn = rng.integers(patch.truth.shape, size=(len(sizes) // 3 + 200, 3))
-        far = np.concatenate([drawn, record.doubts])
+        far = np.concatenate([drawn, record.hard_cells])
         depths = self._depths(far + patch.low)
         far_targets = DEEP * np.arcsinh(depths / DEEP)
-        far_weights = far_weight / depths**2 * patch.off_shell[tuple(far.T)]
+        far_weights = far_weight / depths**2 * patch.off_band[tuple(far.T)]
         far_weights[len(drawn) :] *= STRAY_COST
 
         cells = np.concatenate([patch.cells, far])
@@ -191,11 +193,11 @@ class ShapeSampler:
         targets = np.pad(
             signs * np.concatenate([cell_targets, far_targets]), (0, len(patch.closest))
         )
-        foot_weights = FOOT_WEIGHT * fades[: len(patch.closest)]
-        weights = np.concatenate([cell_weights * fades, far_weights, foot_weights])
+        surface_weights = SURFACE_WEIGHT * fades[: len(patch.closest)]
+        weights = np.concatenate([cell_weights * fades, far_weights, surface_weights])
 
         # Heavy points come more often rather than more strongly, which keeps the gradient steady.
-        copies = (2 * weights / FOOT_WEIGHT).clip(0.6) * (weights > 0)
+        copies = (2 * weights / SURFACE_WEIGHT).clip(0.6) * (weights > 0)
         picks = np.repeat(np.arange(len(points)), (copies + rng.random(len(points))).astype(int))
         angles = patch.angles(points)[:, picks]
         return scattered_training_set(
@@ -204,7 +206,7 @@ class ShapeSampler:
 
 
 def _expected_loss(tile: Tile, network: Network, training_set: TrainingSet) -> float:
-    """The mean weighted squared error that the lesson should leave with the new network."""
+    """The mean weighted squared error that training should leave with the new network."""
     step = training_set.targets.shape[1] // 2000 + 1
     targets, weights = training_set.targets[0, ::step].T
     if not tile.network.widths:
@@ -214,11 +216,13 @@ def _expected_loss(tile: Tile, network: Network, training_set: TrainingSet) -> f
     return float(np.mean(weights * errors**2)) * tile.network.size / network.size + 1e-12
 
 
-def _note_lapses(
+def _mine_hard_examples(
     record: Record, patch: _Patch, values: np.ndarray, rng: np.random.Generator
 ) -> None:
     clearances = np.where(patch.truth, values, -values)
-    record.lapses = np.minimum(record.lapses + (clearances[patch.at] < CLEARANCE / 5), 20)
-    found = np.argwhere((clearances < 0.25) & patch.off_shell)
+    record.hard_counts = np.minimum(record.hard_counts + (clearances[patch.at] < CLEARANCE / 5), 20)
+    found = np.argwhere((clearances < 0.25) & patch.off_band)
     most = len(patch.cells) // 8 + 50
-    record.doubts = np.concatenate([record.doubts[-3 * most :], rng.permutation(found)[:most]])
+    record.hard_cells = np.concatenate(
+        [record.hard_cells[-3 * most :], rng.permutation(found)[:most]]
+    )
