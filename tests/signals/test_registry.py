@@ -8,13 +8,25 @@ import numpy as np
 import pytest
 
 from undula.errors import UndulaError
-from undula.signals import Description, Signal, check_writable, from_array, read, stem
-from undula.signals.registry import FORMATS
+from undula.signals import (
+    SUFFIXES,
+    Description,
+    Format,
+    Signal,
+    check_writable,
+    from_array,
+    read,
+    register_format,
+    registry,
+    stem,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-@pytest.fixture(params=[*(format.suffixes[0] for format in FORMATS), ".nii"])
+@pytest.fixture(
+    params=[s for s in SUFFIXES if s not in (".jpeg", ".jfif", ".heif", ".hif", ".tiff")]
+)
 def sample(request, noise, rewrite):
     """A small valid file of each format."""
     if request.param == ".heic":
@@ -126,8 +138,54 @@ def test_stem(name, expected):
     assert stem(Path("folder", name)) == expected
 
 
+@pytest.fixture
+def own_formats(monkeypatch):
+    monkeypatch.setattr(registry, "_FORMATS", dict(registry._FORMATS))
+
+
+def read_rows(path, channel_axis):
+    return from_array(np.stack([np.loadtxt(row) for row in sorted(path.iterdir())]))
+
+
+def write_rows(path, samples, description, grid):
+    for at, row in enumerate(samples):
+        np.savetxt(path / f"{at}.txt", row)
+        assert np.isfinite(row).all()
+
+
+@pytest.mark.usefixtures("own_formats")
+def test_a_format_may_be_named_or_only_read(tmp_path, noise, rewrite):
+    register_format("undula.formats.npy:NPY", ".Array")
+    register_format(Format("text", lambda path, axis: from_array(np.loadtxt(path))), ".txt")
+    (tmp_path / "a.txt").write_text("1 2 3")
+    signal = read(tmp_path / "a.txt")
+    assert np.load(rewrite(signal, "a.array")).tolist() == [1, 2, 3]
+    with pytest.raises(UndulaError, match=r"no extension that Undula writes; use \.npy or \.npz"):
+        rewrite(signal, "b.txt")
+
+
+@pytest.mark.usefixtures("own_formats")
+def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, rewrite):
+    register_format(Format("rows", read_rows, write_rows, folder=True), ".rows", "/")
+    rewrite(from_array(np.zeros((3, 2))), "a.rows")
+    path = rewrite(from_array(np.eye(2)), "a.rows")
+    with pytest.raises(UndulaError, match="cannot be written as rows"):
+        rewrite(from_array(np.array([[5, 5], [5, np.nan]])), "a.rows")
+    assert list(tmp_path.iterdir()) == [path]
+    assert read(path.rename(tmp_path / "plain")).samples[..., 0].tolist() == [[1, 0], [0, 1]]
+
+
 def test_importing_loads_no_heavy_library():
-    heavy = {"torch", "numba", "PIL", "imagecodecs", "tifffile", "nibabel", "soundfile"}
+    heavy = {
+        "torch",
+        "numba",
+        "PIL",
+        "imagecodecs",
+        "tifffile",
+        "nibabel",
+        "soundfile",
+        "undula.formats",
+    }
     script = "import sys, undula.signals; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not heavy & set(loaded)

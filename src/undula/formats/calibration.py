@@ -42,6 +42,7 @@ def metadata_of(file: Any, page: Any, letters: str) -> dict[str, Any]:
     ome = file.is_ome and ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
     given = ome.attrib if isinstance(ome, ElementTree.Element) else {}
     imagej = file.imagej_metadata or {}
+    units: dict[str, Any]
     if "PhysicalSizeX" in given:
         sizes = {a: float(given.get(f"PhysicalSize{a}", given["PhysicalSizeX"])) for a in "XYZ"}
         own = {a: a if f"PhysicalSize{a}" in given else "X" for a in "XYZ"}
@@ -66,7 +67,7 @@ def metadata_of(file: Any, page: Any, letters: str) -> dict[str, Any]:
         return {}
     outer = [(sizes | {"T": interval}).get(letter, sizes["X"]) for letter in letters[:-2]]
     inner = letters[-2:] if set(letters[-2:]) <= set(sizes) else "YX"
-    return metadata | {"spacing": [float(size) for size in (*outer, *map(sizes.get, inner))]}
+    return metadata | {"spacing": [float(size) for size in (*outer, *(sizes[a] for a in inner))]}
 
 
 def _size(unit: object, known: dict[str, float]) -> float | None:

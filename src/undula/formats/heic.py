@@ -70,6 +70,4 @@ def _obstacle(description: Description, grid: Grid) -> str | None:
     return _CAPACITY.obstacle(description, grid)
 
 
-HEIC = Format(
-    "HEIC", (".heic", ".heif", ".hif"), _read, pictures.writer(_encode), _obstacle, ("icc", "cicp")
-)
+HEIC = Format("HEIC", _read, pictures.writer(_encode), _obstacle, ("icc", "cicp"))

@@ -171,4 +171,4 @@ def _obstacle(description: Description, grid: Grid) -> str | None:
     return None
 
 
-NIFTI = Format("NIfTI", (".nii.gz", ".nii"), _read, _write, _obstacle, ("nifti", "spacing"))
+NIFTI = Format("NIfTI", _read, _write, _obstacle, ("nifti", "spacing"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from undula.errors import UndulaError
 from undula.formats import avif, pictures, png
+from undula.formats.pictures import Capacity
 from undula.signals.format import Format
 from undula.signals.limits import check_input_size
 from undula.signals.signal import Description, Grid, Signal
@@ -97,38 +98,12 @@ def _bmp(samples: np.ndarray, description: Description, grid: Grid) -> bytes:
     )
 
 
-PNG = Format(
-    "PNG",
-    (".png",),
-    _read,
-    pictures.writer(png.encode, flags_range=True),
-    png.CAPACITY.obstacle,
-    ("icc", "cicp", "png", "spacing"),
-)
-JPEG = Format(
-    "JPEG",
-    (".jpg", ".jpeg", ".jfif"),
-    _read,
-    pictures.writer(_jpeg),
-    pictures.Capacity(side=65_500, alpha=False, cmyk=True).obstacle,
-    ("icc", "spacing"),
-)
-WEBP = Format(
-    "WebP",
-    (".webp",),
-    _read,
-    pictures.writer(_webp),
-    pictures.Capacity(side=16_383).obstacle,
-    ("icc",),
-)
-AVIF = Format(
-    "AVIF", (".avif",), _read, pictures.writer(avif.encode), avif.obstacle, ("icc", "cicp")
-)
-BMP = Format(
-    "BMP",
-    (".bmp",),
-    _read,
-    pictures.writer(_bmp),
-    pictures.Capacity(side=32_767, alpha=False).obstacle,
-    ("spacing",),
-)
+def _format(name: str, encode: Any, obstacle: Any, *keeps: str) -> Format:
+    return Format(name, _read, pictures.writer(encode, flags_range=name == "PNG"), obstacle, keeps)
+
+
+PNG = _format("PNG", png.encode, png.CAPACITY.obstacle, "icc", "cicp", "png", "spacing")
+JPEG = _format("JPEG", _jpeg, Capacity(65_500, alpha=False, cmyk=True).obstacle, "icc", "spacing")
+WEBP = _format("WebP", _webp, Capacity(16_383).obstacle, "icc")
+AVIF = _format("AVIF", avif.encode, avif.obstacle, "icc", "cicp")
+BMP = _format("BMP", _bmp, Capacity(32_767, alpha=False).obstacle, "spacing")

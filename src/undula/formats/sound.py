@@ -183,5 +183,5 @@ def _flac_obstacle(description: Description, grid: Grid) -> str | None:
     return None
 
 
-WAV = Format("WAV", (".wav",), _read, _write_wav, _not_sound, ("rate", "channel_mask"))
-FLAC = Format("FLAC", (".flac",), _read, _write_flac, _flac_obstacle, ("rate", "channel_mask"))
+WAV = Format("WAV", _read, _write_wav, _not_sound, ("rate", "channel_mask"))
+FLAC = Format("FLAC", _read, _write_flac, _flac_obstacle, ("rate", "channel_mask"))

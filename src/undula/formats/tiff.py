@@ -254,7 +254,7 @@ def _write(path: Path, samples: np.ndarray, description: Description, grid: Grid
         raise OSError("the disk took only a part of it")
 
 
-def _new_layout(description: Description) -> dict[str, str]:
+def _new_layout(description: Description) -> dict[str, Any]:
     """How to store a signal that did not come from a TIFF."""
     count, dtype = len(description.shape), description.dtype
     scan = "nifti" in description.metadata
@@ -286,4 +286,4 @@ def _obstacle(description: Description, grid: Grid) -> str | None:
 
 
 _KEEPS = ("icc", "colormap", "spacing", "geo", "bands", "fill_value", "masked")
-TIFF = Format("TIFF", (".tif", ".tiff"), _read, _write, _obstacle, _KEEPS)
+TIFF = Format("TIFF", _read, _write, _obstacle, _KEEPS)

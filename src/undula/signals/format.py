@@ -1,4 +1,4 @@
-"""What a kind of file provides, and the conditions under which its library runs."""
+"""What a kind of file or folder provides, and the conditions under which its library runs."""
 
 import logging
 import warnings
@@ -15,15 +15,16 @@ from undula.signals.signal import Description, Grid, Signal
 @dataclass(frozen=True)
 class Format:
     name: str
-    suffixes: tuple[str, ...]
-    """In lower case, the usual one first."""
     read: Callable[[Path, int | None], Signal]
     """Takes the channel axis that the user asked for, which only bare arrays need."""
-    write: Callable[[Path, np.ndarray, Description, Grid], None]
-    obstacle: Callable[[Description, Grid], str | None]
+    write: Callable[[Path, np.ndarray, Description, Grid], None] | None = None
+    """None if the format is only read."""
+    obstacle: Callable[[Description, Grid], str | None] = lambda description, grid: None
     """Whatever completes "cannot hold ...", or None if the format can hold the samples."""
     keeps: tuple[str, ...] = ()
     """The metadata entries that `write` stores."""
+    folder: bool = False
+    """Whether the paths are folders. `write` is given an empty one."""
 
 
 @contextmanager

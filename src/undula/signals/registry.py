@@ -1,30 +1,38 @@
-"""Every kind of file, chosen by extension. Each imports its library only when it is used."""
+"""Every kind of file, chosen by extension. A format is imported when it is first used."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
 from undula.errors import UndulaError, reading
 from undula.files import replacing, writing
-from undula.formats import heic, nifti, photos, sound, tiff
 from undula.signals import arrays
 from undula.signals.format import Format, quietly
 from undula.signals.limits import check_output_size
 from undula.signals.signal import Description, Grid, Signal, check_samples
 from undula.signals.windows import Windowed, blocks, is_large
 
-FORMATS = (
-    *(photos.PNG, photos.JPEG, photos.WEBP, photos.AVIF, photos.BMP),
-    heic.HEIC,
-    tiff.TIFF,
-    nifti.NIFTI,
-    *(sound.WAV, sound.FLAC),
-    *(arrays.NPY, arrays.NPZ),
-)
-_BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
-SUFFIXES = tuple(_BY_SUFFIX)
-"""The extensions that can be read and written, in lower case."""
+_FORMATS: dict[str, str | Format] = {
+    ".png": "undula.formats.photos:PNG",
+    **dict.fromkeys((".jpg", ".jpeg", ".jfif"), "undula.formats.photos:JPEG"),
+    ".webp": "undula.formats.photos:WEBP",
+    ".avif": "undula.formats.photos:AVIF",
+    ".bmp": "undula.formats.photos:BMP",
+    **dict.fromkeys((".heic", ".heif", ".hif"), "undula.formats.heic:HEIC"),
+    **dict.fromkeys((".tif", ".tiff"), "undula.formats.tiff:TIFF"),
+    **dict.fromkeys((".nii.gz", ".nii"), "undula.formats.nifti:NIFTI"),
+    ".wav": "undula.formats.sound:WAV",
+    ".flac": "undula.formats.sound:FLAC",
+    ".npy": "undula.formats.npy:NPY",
+    ".npz": "undula.formats.npy:NPZ",
+}
+SUFFIXES = tuple(_FORMATS)
+"""The extensions of Undula's own formats, in lower case."""
 
 # The metadata that changes how a file is shown or played, as a user would call it.
 _NOTABLE = {
@@ -43,6 +51,14 @@ _NOTABLE = {
 }
 
 
+def register_format(format: str | Format, *suffixes: str) -> None:
+    """Use a `Format`, or the one named as "module:NAME", for `suffixes`, the usual one first.
+
+    The suffix "/" stands for a folder with no known extension.
+    """
+    _FORMATS.update(dict.fromkeys(map(str.lower, suffixes), format))
+
+
 def stem(path: Path) -> str:
     """The file's name without its extension: "scan" for "scan.NII.GZ"."""
     suffix = _suffix(path)
@@ -57,11 +73,15 @@ def read(
     With `masked`, any values pass: the caller checks those that its mask leaves. Unless they
     are wanted `whole`, the samples of a large file may be `Windowed`.
     """
-    format = _BY_SUFFIX.get(_suffix(path))
-    with reading(path, format.name if format else "a signal"), quietly():
+    format = _format(_suffix(path) or "/" * path.is_dir())
+    name = format.name if format else "a signal"
+    guard = reading(path, name)
+    if format and format.folder and path.is_dir():
+        guard = _explaining(f"{path} cannot be read as {name}", "check that it is whole")
+    with guard, quietly():
         if format is None:
             raise UndulaError(
-                f"{path} is not a kind of file that Undula reads; give {_either(SUFFIXES)}."
+                f"{path} is not a kind of file that Undula reads; give {_either(tuple(_FORMATS))}."
             )
         signal = format.read(path, channel_axis)
         # A damaged header must fail now, not when the fitted field is loaded.
@@ -88,15 +108,18 @@ def check_writable(
     """
     grid = shape if isinstance(shape, Grid) else Grid.of(tuple(shape))
     check_output_size(grid.shape, description.channels, description.shape)
-    format = _BY_SUFFIX.get(_suffix(path))
-    if format is None:
+    format = _format(_suffix(path))
+    if format is None or format.write is None:
         problem = f"{path} has no extension that Undula writes"
     elif obstacle := format.obstacle(description, grid):
         problem = f"{path} cannot be written, as {format.name} cannot hold {obstacle}"
     else:
         return _left_out(format, description)
-    able = tuple(f.suffixes[0] for f in FORMATS if f.obstacle(description, grid) is None)
-    raise UndulaError(f"{problem}; use {_either(able)}.")
+    able: dict[Format, str] = {}
+    for suffix in _FORMATS:
+        if (other := _format(suffix)) and other.write and not other.obstacle(description, grid):
+            able.setdefault(other, suffix)
+    raise UndulaError(f"{problem}; use {_either(tuple(able.values()))}.")
 
 
 def write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
@@ -111,21 +134,14 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
             f"description call for {description.dtype} and {(*grid.shape, description.channels)}."
         )
     check_writable(path, description, grid)
-    format = _BY_SUFFIX[_suffix(path)]
+    format: Any = _format(_suffix(path))
     if isinstance(samples, np.ma.MaskedArray):
         mask = np.ma.getmaskarray(samples)  # A file's mask is one for all channels.
         if "masked" not in format.keeps or (mask != mask[..., :1]).any():
             samples = samples.filled(np.nan if samples.dtype.kind in "fc" else None)
-    with replacing(path) as scratch, quietly():
-        try:
-            format.write(scratch, samples, description, grid)
-        except (UndulaError, OSError):
-            raise
-        except Exception as error:  # Encoders share no base class for what they refuse.
-            cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-            raise UndulaError(
-                f"{path} cannot be written as {format.name} ({cause}); use another format."
-            ) from error
+    guard = _explaining(f"{path} cannot be written as {format.name}", "use another format")
+    with guard, (_replacing_folder if format.folder else replacing)(path) as scratch, quietly():
+        format.write(scratch, samples, description, grid)
 
 
 def write_windows(path: Path, samples: Windowed, description: Description, grid: Grid) -> None:
@@ -155,7 +171,39 @@ def _gather(samples: Windowed, out: np.ndarray) -> np.ndarray:
 
 
 def _suffix(path: Path) -> str:
-    return next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), "")
+    return max(filter(path.name.lower().endswith, _FORMATS), key=len, default="")
+
+
+def _format(suffix: str) -> Format | None:
+    format = _FORMATS.get(suffix)
+    return resolve_name(format) if isinstance(format, str) else format
+
+
+@contextmanager
+def _explaining(problem: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except UndulaError:
+        raise
+    except Exception as error:  # Libraries share no base class for what they refuse.
+        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise UndulaError(f"{problem} ({cause}); {remedy}.") from error
+
+
+@contextmanager
+def _replacing_folder(path: Path) -> Iterator[Path]:
+    with writing(path), tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as parent:
+        scratch, old = Path(parent, path.name), Path(parent, "old")
+        scratch.mkdir()
+        yield scratch
+        try:
+            if path.exists():
+                scratch.chmod(path.stat().st_mode)
+                path.rename(old)
+            scratch.rename(path)
+        finally:
+            if old.exists() and not path.exists():
+                old.rename(path)
 
 
 def _left_out(format: Format, description: Description) -> str | None:
