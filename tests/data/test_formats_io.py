@@ -23,6 +23,7 @@ FILES = sorted(
     for path in (Path(DATA, folder).rglob("*") if DATA else ())
     if path.name.lower().endswith(SUFFIXES)
 )
+FILES += sorted(Path(DATA, "science").glob("*.tif")) if DATA else []
 
 
 def same_png(source, copy):
@@ -54,9 +55,14 @@ def same_tiff(source, copy):
     with tifffile.TiffFile(source) as before, tifffile.TiffFile(copy) as after:
         assert_array_equal(after.asarray(), before.asarray(), strict=True)
         old, new = before.pages[0], after.pages[0]
-        assert (new.photometric, new.resolutionunit) == (old.photometric, old.resolutionunit)
+        assert new.photometric == old.photometric
+        if "XResolution" in old.tags:
+            assert new.resolutionunit == old.resolutionunit
         assert_allclose(new.resolution, old.resolution)
         assert_array_equal(new.colormap, old.colormap)
+        assert new.geotiff_tags == old.geotiff_tags
+        fills = [np.float32(page.tags.valueof("GDAL_NODATA", "nan")) for page in (new, old)]
+        assert_array_equal(*fills)
 
 
 def same_nifti(source, copy):
