@@ -90,23 +90,39 @@ def _enter(layers: Any, axes: int, weights: np.ndarray) -> None:
 class _Notice(event.Listener):
     """Says why a call takes long. Numba raises the event only when its cache has no answer."""
 
-    def __init__(self, what: str) -> None:
-        self.what = what
+    def __init__(self, what: str, how_often: str) -> None:
+        self.text = f"Compiling the {what} kernel for this processor; {how_often}."
 
     def on_start(self, _: Any) -> None:
-        if self.what:
-            _log.warning(
-                "Compiling the %s kernel for this processor; this is done once.", self.what
-            )
-        self.what = ""
+        if self.text:
+            _log.warning(self.text)
+        self.text = ""
 
     def on_end(self, _: Any) -> None:
         pass
 
 
-def _compile(what: str, function: Any, *arguments: Any) -> Any:
-    with event.install_listener("numba:compile", _Notice(what)):
-        return njit(arguments, nogil=True, cache=True, error_model="numpy")(function)
+def compile_kernel(what: str, function: Any, *arguments: Any, **options: Any) -> Any:
+    """Compile for these argument types, and keep the result if Numba has a folder for it.
+
+    A shared temporary folder is no stand-in: whoever can write to a cache can run code here.
+    """
+    kernel, how_often = (
+        njit(nogil=True, error_model="numpy", **options)(function),
+        "this is done once",
+    )
+    try:
+        kernel.enable_caching()
+    except RuntimeError:
+        how_often = "set NUMBA_CACHE_DIR to a folder that you can write to do this only once"
+    with event.install_listener("numba:compile", _Notice(what, how_often)):
+        try:
+            kernel.compile(arguments)
+        except OSError:  # A full disk stops the cache's write, which comes last.
+            if not kernel.signatures:
+                raise
+    kernel.disable_compile()
+    return kernel
 
 
 def _source_digest() -> str:
@@ -197,7 +213,7 @@ def trainer() -> Any:
     training_set = _TABLE, _TABLE, float32[:, :, ::1], int32[:, ::1], int32[:, ::1]
     schedule = _TABLE, _LIST, _LIST
     rounded = _LIST, _LIST, _WEIGHTS, _LIST, _LIST, _LIST, _WEIGHTS, int64[::1]
-    return _compile(
+    return compile_kernel(
         "training", run, _LAYERS, _WEIGHTS, *training_set, *schedule, *rounded, uint8[::1]
     )
 
@@ -236,4 +252,6 @@ def evaluator() -> Any:
                             value = values[i * len(lane_picks) + j]
                             out[row_picks[i], lane_picks[j], component] = value
 
-    return _compile("rendering", run, _LAYERS, _WEIGHTS, _TABLE, _TABLE, _TABLE, float32[:, :, ::1])
+    return compile_kernel(
+        "rendering", run, _LAYERS, _WEIGHTS, _TABLE, _TABLE, _TABLE, float32[:, :, ::1]
+    )

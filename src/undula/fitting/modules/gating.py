@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
+from numba import float32, njit
 from torch import Tensor
+
+from undula.kernels.fused import compile_kernel
 
 ONE, LOG_2, LOG2_E = np.float32(1), np.float32(math.log(2)), np.float32(math.log2(math.e))
 SATURATED = np.float32(30)
 """A sigmoid is within 1e-13 of its limit beyond it."""
 TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in reversed(range(7)))
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "nogil": True}
+FAST = {"contract"}
 
 
-@njit(inline="always", **OPTIONS)
+@njit(inline="always", error_model="numpy", fastmath=FAST)
 def _sigmoid(x: Any) -> Any:
     """A call to exp would stop the loop from vectorising, so exp(-x) is 2^n times a polynomial."""
     x = -min(max(x, -SATURATED), SATURATED)
@@ -45,7 +47,7 @@ def _gate(values: np.ndarray, slopes: np.ndarray, frequency: Any) -> None:
 @cache
 def fused_gated() -> Callable[[Tensor, float], Tensor]:
     """Compile the activation. It takes float32, may overwrite it, and has first derivatives."""
-    kernel = njit("void(f4[::1], f4[::1], f4)", cache=True, **OPTIONS)(_gate)
+    kernel = compile_kernel("gate", _gate, float32[::1], float32[::1], float32, fastmath=FAST)
 
     class Gated(torch.autograd.Function):
         @staticmethod
