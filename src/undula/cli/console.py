@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
@@ -23,17 +23,19 @@ def add_decoder_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def say(text: str) -> None:
-    print(_printable(text), file=sys.stderr, flush=True)
+    print(_printable(text, sys.stderr), file=sys.stderr, flush=True)
 
 
 def emit(result: dict[str, Any], text: str, *, as_json: bool) -> None:
-    line = json.dumps(result, allow_nan=False) if as_json else _printable(text)
+    line = json.dumps(result, allow_nan=False) if as_json else _printable(text, sys.stdout)
     print(f"{line}\n", end="", flush=True)  # One write, so that processes' lines do not mix.
 
 
-def _printable(text: str) -> str:
-    """Spell out control characters, so that a file's name cannot drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+def _printable(text: str, stream: TextIO) -> str:
+    """Spell out what the stream cannot encode, and what could drive a terminal."""
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 @contextmanager
@@ -53,5 +55,5 @@ def progress_bar(label: str) -> Iterator[Callable[[float, str], None]]:
         transient=True,
         refresh_per_second=4,
     ) as bar:
-        task = bar.add_task(_printable(label), total=1.0, status="")
+        task = bar.add_task(_printable(label, sys.stderr), total=1.0, status="")
         yield lambda done, status: bar.update(task, completed=done, status=status)
