@@ -1,28 +1,71 @@
 """Writing outputs so that nothing is lost: checked before the work, replaced in one step."""
 
+import itertools
 import os
-import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from undula.errors import UndulaError
+from undula.scratch import Taken, holding
+
+
+@dataclass
+class Claim:
+    replace: bool
+    """Whether the result may take the place of a file. If not, `replacing` raises `SetAside`."""
+
+
+class SetAside(UndulaError):
+    """A file was in the result's way, so the result is at `path`."""
+
+    def __init__(self, output: Path, path: Path) -> None:
+        super().__init__(
+            f"{output} appeared meanwhile and was kept, so the result is in {path}; "
+            "rename the one that you want."
+        )
+        self.path = path
+
+
+_claims: dict[Path, Claim] = {}
 
 
 def check_output(path: Path, *, inputs: Iterable[Path] = (), force: bool = False) -> None:
     """Refuse an output that is an input, cannot be written, or exists without `force`."""
     if path.is_dir():
         raise UndulaError(f"{path} is a folder; give a file name for the output.")
-    if not path.parent.is_dir():
-        raise UndulaError(f"The folder {path.parent} does not exist; create it first.")
-    if not os.access(path.parent, os.W_OK):
-        raise UndulaError(f"The folder {path.parent} is read-only; choose another with -o.")
+    folder = (_target(path) if path.is_symlink() else path).parent
+    if not folder.is_dir():
+        raise UndulaError(f"The folder {folder} does not exist; create it first.")
+    if not os.access(folder, os.W_OK):
+        raise UndulaError(f"The folder {folder} is read-only; choose another with -o.")
     if not path.exists():
         return
     if any(source.exists() and path.samefile(source) for source in inputs):
         raise UndulaError(f"{path} is an input and is never replaced; choose another output.")
     if not force:
         raise UndulaError(f"{path} already exists; pass --force to replace it.")
+
+
+@contextmanager
+def claiming(path: Path, *, inputs: Iterable[Path] = (), force: bool = False) -> Iterator[Claim]:
+    """Check an output before the work, and refuse it to other commands until the block ends."""
+    with ExitStack() as stack:
+        try:
+            with writing(path):
+                check_output(path, inputs=inputs, force=force)
+                stack.enter_context(holding(target := _target(path), "lock"))
+        except Taken as taken:
+            raise UndulaError(
+                f"Another command is writing {path} (it holds {taken}); "
+                "wait for it, or choose another output."
+            ) from None
+        _claims[target] = Claim(force)
+        stack.callback(_claims.pop, target)
+        yield _claims[target]
 
 
 def make_folder(folder: Path) -> None:
@@ -48,14 +91,102 @@ def writing(path: Path) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` once the block ends well.
 
-    The scratch name ends like `path`, so that writers can pick the format from it.
+    It has the name of `path`, so that writers can pick the format from it, in a private folder.
     """
-    scratch = path.with_name(f".{secrets.token_hex(4)}-{path.name[-48:]}")
+    with writing(path), _scratch(path) as scratch:
+        yield scratch
+        _seal(scratch, path)
+        _publish(scratch, path)
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Write files that only make sense together. Old and new ones are never side by side.
+
+    All are on disk before any moves, and an error while they move brings the old ones back.
+    """
+    with ExitStack() as stack:
+        staged = {}
+        for path, data in contents.items():
+            with writing(path):
+                scratch = stack.enter_context(_scratch(path))
+                scratch.write_bytes(data)
+                if not (path.is_file() and path.read_bytes() == data):
+                    _seal(scratch, path)
+                    staged[path] = scratch
+        with ExitStack() as undo:
+            for path, scratch in staged.items():
+                if len(staged) > 1 and path.is_file() and _may_replace(path):
+                    with writing(path):
+                        old = _target(path).replace(scratch.with_name(".old"))
+                    undo.callback(old.replace, _target(path))
+            for path, scratch in staged.items():
+                new = not path.exists()
+                with writing(path):
+                    _publish(scratch, path)
+                if new:
+                    undo.callback(_target(path).unlink)
+            undo.pop_all()
+
+
+def _target(path: Path) -> Path:
+    """Where links lead. A device or a pipe has no folder of its own to work in."""
+    if path.exists() and not path.is_file():
+        return path.absolute()
+    return Path(os.path.realpath(path))
+
+
+@contextmanager
+def _scratch(path: Path) -> Iterator[Path]:
+    with ExitStack() as stack:
+        for number in itertools.count():
+            with suppress(Taken):
+                folder = stack.enter_context(holding(_target(path), f"part{number}"))
+                break
+        yield folder / path.name
+
+
+def _seal(scratch: Path, path: Path) -> None:
+    """Flush it to disk, and give it the owner, mode and access list of what it replaces."""
+    with scratch.open("rb+") as written:
+        os.fsync(written.fileno())
+    if not path.is_file():
+        return
+    old = path.stat()
+    for owner in ((-1, old.st_gid), (old.st_uid, -1)) if hasattr(os, "chown") else ():
+        with suppress(OSError):
+            os.chown(scratch, *owner)
+    with suppress(PermissionError):  # As on FAT, which has no modes.
+        shutil.copystat(path, scratch)
+        os.utime(scratch)
+        if scratch.stat().st_gid != old.st_gid:
+            scratch.chmod(stat.S_IMODE(old.st_mode) & ~stat.S_IRWXG)
+
+
+def _may_replace(path: Path) -> bool:
+    return _claims.get(_target(path), Claim(True)).replace
+
+
+def _publish(scratch: Path, path: Path) -> None:
+    if not _may_replace(path):
+        if _add(scratch, _target(path)):
+            return
+        suffix = "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :])
+        stem = path.name.removesuffix(suffix)
+        spares = (path.with_name(f"{stem}.{n}{suffix}") for n in itertools.count(2))
+        raise SetAside(path, next(spare for spare in spares if _add(scratch, spare)))
+    if path.exists() and not path.is_file():
+        with scratch.open("rb") as source, path.open("wb") as device:
+            shutil.copyfileobj(source, device)
+    else:
+        scratch.replace(_target(path))
+
+
+def _add(scratch: Path, path: Path) -> bool:
+    """Give it the name `path` if that is free, which a hard link tests and does in one step."""
     try:
-        with writing(path):
-            yield scratch
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
-            scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+        path.hardlink_to(scratch)
+    except OSError:
+        if os.path.lexists(path):
+            return False
+        shutil.move(scratch, path)
+    return True

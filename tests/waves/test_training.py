@@ -147,3 +147,23 @@ def test_soap_beats_adam_on_correlated_inputs():
             optimiser.step()
         losses.append(loss.item())
     assert losses[0] < losses[1] / 10
+
+
+def test_a_forced_run_leaves_the_old_model_whole_until_it_ends(photo_folder, tiny, tmp_path):
+    train([photo_folder], tmp_path, tiny, SHORT)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    other = [photo_folder], tmp_path, replace(tiny, paths=2), replace(SHORT, validations=4)
+
+    def interrupt(record, steps):
+        with pytest.raises(UndulaError, match="Another command"):
+            train(*other, force=True)
+        if record.step == 2:
+            raise Stop
+
+    with pytest.raises(Stop):
+        train(*other, force=True, observer=interrupt)
+    assert {path: path.read_bytes() for path in before} == before
+    seen = []
+    train(*other, observer=lambda record, _: seen.append(record.step))
+    assert (seen, HiddenWaves.from_pretrained(tmp_path).config.paths) == ([2, 3, 4], 2)
+    assert set(tmp_path.iterdir()) == set(before)

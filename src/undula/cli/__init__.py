@@ -38,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UndulaError as error:
         say(f"undula: {error}")
         return 2
+    except OSError as error:
+        say(f"undula: {error.filename or 'The output'} cannot be used ({error.strerror or error}).")
+        return 2
     except MemoryError:
         say("undula: There is not enough memory for this; try a smaller input, size or region.")
         return 2

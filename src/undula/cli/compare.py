@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar, say
 from undula.cli.options import add_fit_flags, fit_options
+from undula.files import claiming
 from undula.nn.registry import MODELS
 
 if TYPE_CHECKING:
@@ -43,17 +44,21 @@ def run(args: argparse.Namespace) -> int:
     options, inputs = fit_options(args), list(find_inputs(args.inputs))
     models = [name.strip() for name in args.models.split(",")]
     comparison = Comparison(inputs, models, options, args.output, force=args.force)
-    try:
-        for number, path in enumerate(inputs, 1):
-            entry = comparison.add(path, _watch)
-            reused = sum(record.get("reused", False) for record in entry["results"])
-            say(f"{number}/{len(inputs)} {path}" + f", {reused} already fitted" * (reused > 0))
-            if args.json:
-                emit(entry | {"output": str(comparison.page)}, "", as_json=True)
-    except KeyboardInterrupt:
-        say("undula: Interrupted; the same command resumes after the fits that ended.")
-        return 130
-    comparison.write()
+    with (
+        claiming(comparison.page, force=comparison.replaces),
+        claiming(comparison.results, force=comparison.replaces),
+    ):
+        try:
+            for number, path in enumerate(inputs, 1):
+                entry = comparison.add(path, _watch)
+                reused = sum(record.get("reused", False) for record in entry["results"])
+                say(f"{number}/{len(inputs)} {path}" + f", {reused} already fitted" * (reused > 0))
+                if args.json:
+                    emit(entry | {"output": str(comparison.page)}, "", as_json=True)
+        except KeyboardInterrupt:
+            say("undula: Interrupted; the same command resumes after the fits that ended.")
+            return 130
+        comparison.write()
     if not args.json:
         tables = map(markdown, comparison.tables().values())
         emit({}, "\n\n".join([*tables, str(comparison.page)]), as_json=False)

@@ -8,7 +8,7 @@ from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar
 from undula.cli.options import add_fit_flags, fit_options
 from undula.config import FitOptions
 from undula.errors import UndulaError
-from undula.files import check_output
+from undula.files import SetAside, claiming
 
 if TYPE_CHECKING:
     from undula.api import Subject
@@ -117,25 +117,34 @@ def _fit_one(
     field = None if args.force else _finished(output, subject, options)
     skipped, resumed = field is not None, 0
     if field is None:
-        check_output(output, inputs=[source, args.mask or source], force=args.force)
-        workers = choose_threads(options) * (processes.count if processes else 1)
-        checkpoint = Checkpoint(output, subject.fingerprint, options, workers)
-        if checkpoint.seconds:
-            say(f"undula: Resuming {source} after {checkpoint.seconds:.0f} s of an earlier fit.")
-        with progress_bar(source.name) as update:
+        with claiming(output, inputs=[source, args.mask or source], force=args.force) as claim:
+            workers = choose_threads(options) * (processes.count if processes else 1)
+            checkpoint = Checkpoint(output, subject.fingerprint, options, workers)
+            if checkpoint.seconds:
+                say(
+                    f"undula: Resuming {source} after {checkpoint.seconds:.0f} s of an earlier fit."
+                )
+            with progress_bar(source.name) as update:
 
-            def progress(status: Status) -> None:
-                quality = f"IoU {status.iou:.4f}" if status.iou else ""
-                update(status.done, f"{status.psnr:.1f} dB" if status.psnr else quality)
+                def progress(status: Status) -> None:
+                    quality = f"IoU {status.iou:.4f}" if status.iou else ""
+                    update(status.done, f"{status.psnr:.1f} dB" if status.psnr else quality)
 
+                try:
+                    field = subject.fit(progress, Runtime(checkpoint, processes))
+                except Interrupted as interruption:
+                    field = interruption.field
+            claim.replace &= not field.report["interrupted"]
             try:
-                field = subject.fit(progress, Runtime(checkpoint, processes))
-            except Interrupted as interruption:
-                field = interruption.field
-        field.save(output)
-        resumed = checkpoint.recalled
-        if not field.report["interrupted"]:
-            checkpoint.discard()
+                field.save(output)
+            except SetAside as aside:
+                if not field.report["interrupted"]:
+                    raise
+                say(f"undula: {output} is kept, as this fit did not end.")
+                output = aside.path
+            resumed = checkpoint.recalled
+            if not field.report["interrupted"]:
+                checkpoint.discard()
 
     result = {"input": str(source), "output": str(output)} | summarise(field, output)
     result |= {"seconds": round(field.seconds or 0, 3), "skipped": skipped, "resumed": resumed}

@@ -7,7 +7,7 @@ from pathlib import Path
 from undula.cli import options
 from undula.cli.console import add_decoder_flag, add_force_flag, add_json_flag, emit, say
 from undula.config import DEVICES
-from undula.files import check_output
+from undula.files import claiming
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_output(args.output, inputs=[args.file], force=args.force)
+    with claiming(args.output, inputs=[args.file], force=args.force):
+        return _render(args)
+
+
+def _render(args: argparse.Namespace) -> int:
     from undula.cli.stored import export, open_stored
     from undula.fields.grids import View, format_shape
 

@@ -50,8 +50,9 @@ class Comparison:
         prints = [open_subject(path, None, options).fingerprint for path in inputs]
         keys = [[contender.key(each) for contender in self.contenders] for each in prints]
         self.key = digest([[str(path) for path in inputs], keys])
+        self.replaces = force or self._wrote_results()
         for output in (self.results, self.page) if folder.is_dir() else ():
-            check_output(output, inputs=inputs, force=force or self._wrote_results())
+            check_output(output, inputs=inputs, force=self.replaces)
         make_folder(self._fits)
 
     def add(self, path: Path, watch: Watch) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from undula.errors import UndulaError, reading
-from undula.files import check_output, make_folder, replacing
+from undula.files import check_output, make_folder, write_together
 from undula.waves.config import ModelConfig
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -45,20 +45,18 @@ def fingerprint(config: ModelConfig, weights: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: str | None = None) -> None:
-    """Write a safetensors file atomically."""
+def tensor_bytes(tensors: Mapping[str, Tensor], note: str | None = None) -> bytes:
+    """As a safetensors file."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(plain, {"undula": note} if note else None))
+    return safetensors.torch.save(plain, {"undula": note} if note else None)
 
 
 def save(folder: Path, config: ModelConfig, weights: Mapping[str, Tensor], *, force: bool) -> None:
     make_folder(folder)
     for name in (WEIGHTS, CONFIG):
         check_output(folder / name, force=force)
-    write_tensors(folder / WEIGHTS, weights)
-    with replacing(folder / CONFIG) as scratch:
-        scratch.write_text(json.dumps({"format": FORMAT, "model": asdict(config)}, indent=2) + "\n")
+    text = json.dumps({"format": FORMAT, "model": asdict(config)}, indent=2) + "\n"
+    write_together({folder / WEIGHTS: tensor_bytes(weights), folder / CONFIG: text.encode()})
 
 
 def load(build: Callable[[ModelConfig], Model], source: str | Path | None) -> Model:
@@ -85,7 +83,7 @@ def load(build: Callable[[ModelConfig], Model], source: str | Path | None) -> Mo
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise UndulaError(f"The weights in {folder} are not all finite; train the model again.")
     model.to_empty(device="cpu").load_state_dict(weights)
-    return model.eval()
+    return model.float().eval()
 
 
 def _read_config(path: Path) -> ModelConfig:

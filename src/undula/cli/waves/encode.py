@@ -7,7 +7,7 @@ from pathlib import Path
 from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar
 from undula.cli.waves.options import add_device_flags, add_model_flag, add_refine_flags, load_model
 from undula.errors import UndulaError
-from undula.files import check_output
+from undula.files import check_output, claiming
 from undula.sizes import parse_size
 
 
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
 
     for image, output in zip(args.images, outputs, strict=True):
         began = time.monotonic()
-        with progress_bar(f"Encoding {image.name}") as update:
+        with claiming(output, force=args.force), progress_bar(f"Encoding {image.name}") as update:
             latent = LatentImage.encode(
                 signals.read(image),
                 model,
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
                 name=str(image),
                 progress=lambda done: update(done, "refining"),
             )
-        latent.save(output)
+            latent.save(output)
         result = latent.report | {
             "bytes": output.stat().st_size,
             "seconds": time.monotonic() - began,

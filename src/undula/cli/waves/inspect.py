@@ -5,7 +5,7 @@ from pathlib import Path
 
 from undula.cli.console import add_force_flag, add_json_flag, emit
 from undula.cli.waves.options import add_device_flags, add_model_flag, load_model
-from undula.files import check_output, make_folder
+from undula.files import claiming, make_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +36,12 @@ def run(args: argparse.Namespace) -> int:
         map(read_photo, args.images) if args.images else (data.astronaut(), data.coffee())
     )
     make_folder(args.output)
-    for name in (PAGE, RESULTS):
-        check_output(args.output / name, force=args.force)
     title = args.model.resolve().name if args.model else "the bundled model"
-    results = write_report(args.output, model, title, (first, second))
+    with (
+        claiming(args.output / PAGE, force=args.force),
+        claiming(args.output / RESULTS, force=args.force),
+    ):
+        results = write_report(args.output, model, title, (first, second))
     page = str(args.output / PAGE)
     emit(results | {"output": page}, f"Wrote {page}", as_json=args.json)
     return 0

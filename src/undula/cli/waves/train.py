@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     resources = Resources(**_given(args, Resources))
     use_threads(args.threads)
 
-    from undula.waves.training.trainer import train
+    from undula.waves.training.trainer import UNFINISHED, train
 
     with progress_bar("Training") as update:
         started = False
@@ -85,9 +85,21 @@ def run(args: argparse.Namespace) -> int:
             started = True
             update(record.step / steps, f"step {record.step:,}")
 
-        result = train(
-            args.data, args.output, model, training, resources, force=args.force, observer=observe
-        )
+        try:
+            result = train(
+                args.data,
+                args.output,
+                model,
+                training,
+                resources,
+                force=args.force,
+                observer=observe,
+            )
+        except KeyboardInterrupt:
+            if (aside := args.output / UNFINISHED).is_dir():
+                say(f"undula: The earlier model is kept, and this run is in {aside}.")
+                say("undula: Repeat the command without --force to resume it.")
+            raise
     if os.environ.get("RANK", "0") == "0":
         report_skipped(result.skipped)
         emit(

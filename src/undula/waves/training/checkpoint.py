@@ -9,7 +9,8 @@ import safetensors
 from torch import Tensor
 
 from undula.errors import UndulaError, reading
-from undula.waves.pretrained import write_tensors
+from undula.files import replacing
+from undula.waves.pretrained import tensor_bytes
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -50,7 +51,8 @@ class Checkpoint:
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    write_tensors(path, checkpoint.tensors, json.dumps(asdict(checkpoint.record)))
+    with replacing(path) as scratch:
+        scratch.write_bytes(tensor_bytes(checkpoint.tensors, json.dumps(asdict(checkpoint.record))))
 
 
 def read_checkpoint(path: Path, settings: dict[str, Any]) -> Checkpoint:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from undula.errors import UndulaError
-from undula.files import check_output, make_folder
+from undula.files import check_output, claiming, make_folder, write_together, writing
 from undula.runtime.devices import choose_device
 from undula.runtime.processes import Processes, joining
 from undula.waves import pretrained
@@ -34,6 +35,8 @@ from undula.waves.training.learner import Learner, learning_rate
 
 SAMPLE_PHOTOS = 6
 OUTPUTS = (pretrained.WEIGHTS, pretrained.CONFIG, monitor.CURVES, monitor.SAMPLES, monitor.HISTORY)
+UNFINISHED = "unfinished"
+"""The folder in which a run that replaces a model works, so that the model outlives a Ctrl-C."""
 
 Observer = Callable[[Record, int], None]
 """Told the record and the run's length in steps: at the start, and after every step."""
@@ -67,13 +70,16 @@ def train(
 ) -> TrainingResult:
     """Train on the images at `data`, keeping in `folder` the model that validates best.
 
-    A run that `folder` already holds is resumed, unless `force` starts it again.
+    A run that `folder` already holds is resumed, unless `force` starts it again. A model that is
+    there stays until the run that replaces it has ended.
     """
     resources = resources or Resources()
-    with joining(choose_device(resources.device)) as processes:
+    with joining(choose_device(resources.device)) as processes, ExitStack() as claims:
         run = _Run(Photos(data), folder, model, training, resources, processes)
-        run.begin(force)
+        run.begin(force, claims)
         run.finish(observer if observer and processes.leads else lambda record, steps: None)
+        if run.folder != folder:
+            run.move_to(folder)
         return run.result()
 
 
@@ -96,7 +102,7 @@ class _Run:
         self.steps = training.steps or math.ceil(training.epochs * epoch_steps)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(training.seed)
-            self.model = HiddenWaves(model).to(processes.device)
+            self.model = HiddenWaves(model).to(processes.device, torch.float32)
         self.model.recompute = resources.recompute
         self.learner = Learner(self.model, training, processes, resources.micro_batch)
         settings: dict[str, Any] = asdict(model) | asdict(training)
@@ -105,11 +111,13 @@ class _Run:
             settings | {"data": photos.fingerprint()}, skipped=dict(photos.skipped)
         )
 
-    def begin(self, force: bool) -> None:
+    def begin(self, force: bool, claims: ExitStack) -> None:
         """Only the leader looks at the folder, so machines need not share a file system."""
         found: Checkpoint | UndulaError | None = None
         if self.processes.leads:
             try:
+                make_folder(self.folder)
+                claims.enter_context(claiming(self.folder / CHECKPOINT, force=True))
                 found = self._open_folder(force)
             except UndulaError as error:
                 found = error
@@ -124,12 +132,26 @@ class _Run:
             self._save()
 
     def _open_folder(self, force: bool) -> Checkpoint | None:
-        make_folder(self.folder)
+        resumed = (self.folder / UNFINISHED / CHECKPOINT).exists()
+        if resumed or (force and (self.folder / pretrained.WEIGHTS).exists()):
+            self.folder /= UNFINISHED
+            with writing(self.folder):
+                self.folder.mkdir(0o700, exist_ok=True)
         if (self.folder / CHECKPOINT).exists() and not force:
             return read_checkpoint(self.folder / CHECKPOINT, self.record.settings)
         for name in OUTPUTS:
             check_output(self.folder / name, force=force)
+            if resumed:
+                (self.folder / name).unlink(missing_ok=True)
         return None
+
+    def move_to(self, folder: Path) -> None:
+        names = (CHECKPOINT, *OUTPUTS)
+        write_together({folder / name: (self.folder / name).read_bytes() for name in names})
+        for name in names:
+            (self.folder / name).unlink()
+        with suppress(OSError):  # The user may have put something there.
+            self.folder.rmdir()
 
     def finish(self, observer: Observer) -> None:
         record, count = self.record, self.training.validations
