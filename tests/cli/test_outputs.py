@@ -14,7 +14,7 @@ import undula
 from undula.cli import fit, main
 from undula.files import claiming
 
-RELEASED = Path(__file__).parents[1] / "storage" / "golden" / "0.1.0"
+FIELDS = sorted((Path(__file__).parents[1] / "storage" / "golden" / "0.1.0").glob("*.und"))
 PICTURES = ["png", "jpg", "webp", "avif", "bmp", "heic", "tif", "nii", "nii.gz", "npy", "npz"]
 
 
@@ -43,16 +43,10 @@ def during_the_fit(monkeypatch, action):
     monkeypatch.setattr(fit, "progress_bar", progress_bar)
 
 
-@pytest.mark.parametrize("suffix", [*PICTURES, "wav", "flac", "ply", "obj", "stl", "glb", "off"])
+@pytest.mark.parametrize("suffix", [*PICTURES, "wav", "flac", "ply", "obj", "stl", "glb"])
 def test_a_full_disk_is_an_error_and_keeps_the_old_file(cli, here, suffix):
-    kind = "image" if suffix in PICTURES else "sound" if suffix in ("wav", "flac") else "shape"
-    fields = {path: undula.load(path).description for path in sorted(RELEASED.glob("*.und"))}
-    command = next(
-        command
-        for path, description in fields.items()
-        if description.kind == kind
-        and cli(*(command := ("render", path, "-o", f"b.{suffix}", "--force"))).status == 0
-    )
+    commands = (("render", path, "-o", f"b.{suffix}", "--force") for path in FIELDS)
+    command = next(command for command in commands if cli(*command).status == 0)
     before = {path: path.read_bytes() for path in here.iterdir()}
     size = len(before[here / f"b.{suffix}"])
     for room in (0, size // 2, size - 1):

@@ -12,7 +12,7 @@ from undula.fields.loading import open_field
 from undula.fields.modules import ModuleField
 from undula.runtime.devices import choose_device
 from undula.signals import Grid, Signal
-from undula.storage.container import read_container
+from undula.storage.container import Container, read_container
 from undula.waves.latent import KIND, LatentImage
 
 Stored = Field | LatentImage
@@ -20,7 +20,12 @@ Stored = Field | LatentImage
 
 def open_stored(path: Path, model: Path | None = None, view: View | None = None) -> Stored:
     """Given a view, a field is good for rendering that view alone."""
-    container = read_container(path)
+    return from_container(path, read_container(path), model, view)
+
+
+def from_container(
+    path: Path, container: Container, model: Path | None = None, view: View | None = None
+) -> Stored:
     if container.kind == KIND:
         with reading(path, "a .und file"):
             return LatentImage.from_container(container)

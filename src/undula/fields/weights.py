@@ -1,5 +1,7 @@
 """A field's weights in its file: packed if they were rounded, and otherwise as floats."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from undula.kernels.network import snap
@@ -22,7 +24,7 @@ def weight_arrays(weights: np.ndarray, groups: np.ndarray) -> dict[str, np.ndarr
 
 
 def read_weights(
-    arrays: dict[str, np.ndarray], groups: np.ndarray, wanted: np.ndarray | None = None
+    arrays: Mapping[str, np.ndarray], groups: np.ndarray, wanted: np.ndarray | None = None
 ) -> np.ndarray:
     if "packed weights" in arrays:
         return unpack(arrays["packed weights"], groups, np.float32, wanted)

@@ -9,9 +9,11 @@ import lzma
 import math
 import struct
 import zlib
+from collections import UserDict
+from collections.abc import MutableMapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -22,6 +24,8 @@ MAGIC = b"\x89UND"
 VERSION = 2
 MAX_HEADER_BYTES = 64 << 20
 MAX_ARRAY_BYTES = 1 << 33
+FREE_VALUES, VALUES_PER_BYTE = 1 << 19, 4
+"""The JSON values that a header may hold, by its stored size. Each takes some 100 bytes to read."""
 
 _PREFIX = struct.Struct("<4sHIQ")  # magic, version, header bytes, array bytes
 _CHECKSUM = struct.Struct("<I")
@@ -54,9 +58,47 @@ class Container:
     kind: str
     """Registered name of what is stored, such as "tiled"."""
     header: dict[str, Any]
-    arrays: dict[str, np.ndarray]
+    arrays: MutableMapping[str, np.ndarray]
     version: int = VERSION
     """Of the format, as the file states it."""
+
+    @property
+    def array_bytes(self) -> int:
+        """The memory that all its arrays take, found without expanding one."""
+        arrays = self.arrays.data if isinstance(self.arrays, _Arrays) else self.arrays
+        return sum(array.nbytes for array in arrays.values())
+
+
+class _Stored(NamedTuple):
+    data: memoryview
+    dtype: np.dtype
+    shape: list[int]
+    nbytes: int
+    compressed: bool
+
+
+class _Arrays(UserDict[str, Any]):
+    """A file's arrays, each expanded and checked when it is first used."""
+
+    def __init__(self, name: object) -> None:
+        super().__init__()
+        self.name = name
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if isinstance(stored := self.data[key], _Stored):
+            try:
+                self.data[key] = _expand(stored)
+            except (ValueError, lzma.LZMAError) as error:
+                raise UndulaError(
+                    f"{self.name} is damaged (in its {key}: {error}); copy it again."
+                ) from error
+        return self.data[key]
+
+    def __or__(self, other: Any) -> Any:
+        return {**self, **other}
+
+    def __ror__(self, other: Any) -> Any:
+        return {**other, **self}
 
 
 def write_container(path: Path, container: Container) -> None:
@@ -82,13 +124,10 @@ def to_bytes(container: Container, name: object = "The field") -> bytes:
         parts.append(data)
     document = {"kind": container.kind, "header": container.header, "arrays": table}
     text = json.dumps(document, separators=(",", ":"), sort_keys=True, allow_nan=False).encode()
-    if len(text) > MAX_HEADER_BYTES:
-        raise UndulaError(
-            f"{name} was not saved, as its metadata exceeds {MAX_HEADER_BYTES >> 20} MiB; "
-            "strip it from the source."
-        )
     coder = zlib.compressobj(9, zdict=_PHRASES)
     header, payload = coder.compress(text) + coder.flush(), b"".join(parts)
+    if len(text) > MAX_HEADER_BYTES or _is_inflated(text, header):
+        raise UndulaError(f"{name} was not saved, as it has too much metadata; strip the source's.")
     body = _PREFIX.pack(MAGIC, container.version, len(header), len(payload)) + header + payload
     return body + _CHECKSUM.pack(zlib.crc32(body))
 
@@ -123,25 +162,46 @@ def read_next(file: BinaryIO, name: object) -> Container:
     checksum = zlib.crc32(payload, zlib.crc32(prefix + header))
     if file.read(_CHECKSUM.size) != _CHECKSUM.pack(checksum):
         raise UndulaError(f"{name} is damaged (its checksum does not match); copy it again.")
-    document = json.loads(zlib.decompressobj(zdict=_PHRASES).decompress(header, MAX_HEADER_BYTES))
-    arrays = _split(memoryview(payload), document["arrays"])
+    text = zlib.decompressobj(zdict=_PHRASES).decompress(header, MAX_HEADER_BYTES)
+    if _is_inflated(text, header):
+        raise UndulaError(f"{name} is damaged (its header claims too many entries); copy it again.")
+    document = json.loads(text)
+    arrays = _split(memoryview(payload), document["arrays"], name)
     return Container(str(document["kind"]), dict(document["header"]), arrays, version)
 
 
-def _split(payload: memoryview, table: list[list[Any]]) -> dict[str, np.ndarray]:
-    arrays, offset, claimed = {}, 0, 0
+def _is_inflated(text: bytes, stored: bytes) -> bool:
+    return sum(map(text.count, b",[{")) > FREE_VALUES + VALUES_PER_BYTE * len(stored)
+
+
+def _split(payload: memoryview, table: list[list[Any]], file: object) -> _Arrays:
+    arrays, offset, claimed = _Arrays(file), 0, 0
     for name, code, shape, *compressed in table:
-        dtype = np.dtype(code)
-        if dtype.kind not in "biufc" or min([0, *shape, *compressed]) < 0:
+        dtype, counts = np.dtype(code), [*shape, *compressed]
+        if dtype.kind not in "biufc" or not all(type(n) is int and n >= 0 for n in counts):
             raise ValueError(f"its {name} are not an array of numbers")
+        if compressed and "weights" in name:  # Their stored size bounds how many may be claimed.
+            raise ValueError(f"its {name} are compressed twice")
         size = math.prod(shape) * dtype.itemsize
         if (claimed := claimed + size) > MAX_ARRAY_BYTES:
             raise ValueError(f"its arrays claim more than {MAX_ARRAY_BYTES >> 30} GiB")
-        data: Any = payload[offset : (offset := offset + (*compressed, size)[0])]
-        if compressed:
-            data = lzma.LZMADecompressor(**_LZMA).decompress(data, size)
-        array = np.frombuffer(data, dtype).reshape(shape)
-        if dtype.kind in "fc" and not np.isfinite(array).all():
-            raise ValueError(f"its {name} are not all finite")
-        arrays[name] = array.astype(dtype.newbyteorder("="))
+        data = payload[offset : (offset := offset + (*compressed, size)[0])]
+        if offset > len(payload):
+            raise ValueError(f"its {name} are cut off")
+        arrays[name] = _Stored(data, dtype, shape, size, bool(compressed))
     return arrays
+
+
+def _expand(stored: _Stored) -> np.ndarray:
+    data = bytearray(b"" if stored.compressed else stored.data)
+    if stored.compressed:  # In pieces, so that it is never in memory twice.
+        decoder, source = lzma.LZMADecompressor(**_LZMA), stored.data
+        while not decoder.eof and (room := min(stored.nbytes - len(data), 1 << 22)):
+            if not (piece := decoder.decompress(source, room)):
+                break
+            data += piece
+            source = source[:0]
+    array = np.frombuffer(data, stored.dtype).reshape(stored.shape)
+    if stored.dtype.kind in "fc" and not np.isfinite(array).all():
+        raise ValueError("not all are finite")
+    return array.astype(stored.dtype.newbyteorder("="), copy=False)

@@ -17,6 +17,8 @@ GROUP_BITS = 6
 """About what a group's class and spacing take."""
 MOST_SHARE = 0.75
 """Of the bits that the values have as floats."""
+FREE_CLAIM, WEIGHTS_PER_BYTE = 1 << 23, 512
+"""What a file may claim. A trained network has a few weights in a byte, and zeros pack tighter."""
 
 
 class NotRounded(Exception):
@@ -54,7 +56,7 @@ def unpack(
     wanted: np.ndarray | None = None,
 ) -> np.ndarray:
     """The inverse of `pack`. Chunks with no group that is `wanted` are left as zeros."""
-    check_claim(packed, int(lengths.sum()))
+    check_claim(packed, int(lengths.sum()), CHUNK // 4)
     chunks, data = list(_chunks(lengths)), packed.tobytes()
     sizes = np.frombuffer(data, "<u4", max(len(chunks) - 1, 0))
     edges = [*(sizes.nbytes + np.r_[0, sizes].cumsum()).tolist(), len(data)]
@@ -71,9 +73,9 @@ def unpack(
     return values
 
 
-def check_claim(packed: np.ndarray, count: int) -> None:
+def check_claim(packed: np.ndarray, count: int, per_byte: int = WEIGHTS_PER_BYTE) -> None:
     """Refuse a count that so few bytes cannot hold, before anything that long is allocated."""
-    if count > packed.nbytes * CHUNK // 4:
+    if count > FREE_CLAIM + packed.nbytes * per_byte:
         raise ValueError("it claims more numbers than it holds")
 
 
