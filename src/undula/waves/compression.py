@@ -5,7 +5,7 @@ the principal components of the patches. What is stored is whole numbers, whose 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ SIDE = 16
 """In patches, of the centre of the image from which the decoder's sensitivity is measured."""
 BASIS_LEVELS = 24
 """Of a direction's largest entry."""
+LARGEST = float(np.finfo(np.float16).max)
 
 
 class Coded(NamedTuple):
@@ -35,7 +36,7 @@ class Coded(NamedTuple):
 
     def latent(self, shape: tuple[int, ...]) -> np.ndarray:
         flat = self.mean + (self.counts.T * self.steps.astype(float)) @ self.basis
-        return flat.reshape(shape).astype(np.float16)
+        return flat.reshape(shape).clip(-LARGEST, LARGEST).astype(np.float16)
 
     def arrays(self) -> dict[str, np.ndarray]:
         whole = np.concatenate([self.basis.ravel(), self.counts.ravel()]).astype(float)
@@ -43,7 +44,7 @@ class Coded(NamedTuple):
         return {"coded": packed, "steps": self.steps, "mean": self.mean}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray], patches: int) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], patches: int) -> Self:
         (directions,), (numbers,) = arrays["steps"].shape, arrays["mean"].shape
         whole = unpack(arrays["coded"], _groups(directions, numbers, patches), np.float64)
         basis, counts = np.split(whole, [directions * numbers])
@@ -107,4 +108,5 @@ def _sensitivity(model: HiddenWaves, latent: Tensor) -> np.ndarray:
             noise = torch.randn(image.shape, generator=generator).to(image)
             gradients += torch.autograd.grad(image, centre, noise, retain_graph=True)
     samples = torch.cat(gradients).flatten(0, 2).flatten(1).cpu().double().numpy()
+    samples = np.nan_to_num(samples, posinf=0, neginf=0)  # Where the decoder overflows.
     return samples.T @ samples / len(samples)

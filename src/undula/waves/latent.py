@@ -17,7 +17,7 @@ from undula.signals.limits import MAX_INPUT_VALUES
 from undula.signals.metrics import psnr, ssim
 from undula.sizes import SLACK, parse_size
 from undula.storage.container import Container, read_container, to_bytes, write_container
-from undula.waves.compression import Coded, compress
+from undula.waves.compression import LARGEST, Coded, compress
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import check_image, is_transparent
 from undula.waves.pretrained import bundled_folders
@@ -178,4 +178,4 @@ def stored_latent(
         latent = encode_samples(model, image)
     if refine_steps:
         latent = refine(model, latent, image, refine_steps, progress)
-    return latent.half()
+    return latent.nan_to_num().clamp(-LARGEST, LARGEST).half()

@@ -5,6 +5,7 @@ In the paper a patch is the whole image. The decoder runs over the patches' maps
 so their borders are not edges to it. A *latent* is (batch, rows, columns, M, C).
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,8 @@ from undula.waves.nn.small import SmallDecoder, SmallEncoder
 
 # The networks see pixels with roughly zero mean and unit deviation.
 PIXEL_MEAN, PIXEL_DEVIATION = 0.5, 0.25
+TOLERANCE = 0.02
+"""How far outside [0, 1] an input may lie, as it does after rounding or a gentle filter."""
 
 
 class HiddenWaves(nn.Module):
@@ -101,6 +104,11 @@ class HiddenWaves(nn.Module):
                 f"Got {images.dtype} of shape {tuple(images.shape)}; "
                 "give floats in [0, 1] of shape (batch, 3, height, width)."
             )
+        if images.numel() and not images.is_meta and not torch.compiler.is_compiling():
+            low, high = map(float, images.detach().aminmax())
+            if not -TOLERANCE <= low <= high <= 1 + TOLERANCE:
+                found = "NaN" if math.isnan(low) else f"values from {low:.4g} to {high:.4g}"
+                raise UndulaError(f"Got images with {found}; scale or clamp them to [0, 1].")
         patch, (height, width) = self.config.patch, images.shape[2:]
         images = functional.pad(images, (0, -width % patch, 0, -height % patch), mode="replicate")
         images = ((images - PIXEL_MEAN) / PIXEL_DEVIATION).to(
@@ -133,7 +141,9 @@ class HiddenWaves(nn.Module):
         if self.positions is not None:
             maps = maps + self.positions
         pixels = self._run(self.decoder, join_patches(maps))
-        return pixels.to(next(self.parameters()).dtype) * PIXEL_DEVIATION + PIXEL_MEAN
+        pixels = pixels.to(next(self.parameters()).dtype) * PIXEL_DEVIATION + PIXEL_MEAN
+        # The decoder can overflow on images unlike those it learned from. Training must see that.
+        return pixels if self.training else pixels.nan_to_num(PIXEL_MEAN, 1, 0)
 
     def forward(self, images: Tensor) -> Tensor:
         """Reconstruct images."""

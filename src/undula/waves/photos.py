@@ -15,11 +15,15 @@ import numpy as np
 
 from undula import signals
 from undula.errors import UndulaError, reading
+from undula.formats import photos
+from undula.formats.heic import HEIC
+from undula.formats.tiff import TIFF
 from undula.waves.pixels import check_image, to_bytes, to_rgb
 
 IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".heic", ".heif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm"}
-    | {".tif", ".tiff", ".webp"}
+    suffix
+    for format in (photos.PNG, photos.JPEG, photos.WEBP, photos.AVIF, photos.BMP, HEIC, TIFF)
+    for suffix in format.suffixes
 )
 CACHE_BYTES = 1 << 30
 """Each process keeps this much of decoded photos, so that a small set is decoded only once."""

@@ -58,7 +58,7 @@ def to_bytes(images: Tensor) -> np.ndarray:
 
 def from_bytes(images: np.ndarray) -> Tensor:
     """The inverse of `to_bytes`."""
-    return torch.tensor(images).movedim(-1, -3) / 255
+    return torch.tensor(images).movedim(-1, -3).float() / 255
 
 
 def centre_square(photo: np.ndarray, side: int) -> np.ndarray:

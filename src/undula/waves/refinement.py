@@ -1,6 +1,8 @@
 """Improving on the encoder: optimising one image's initial conditions against the frozen model."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -25,14 +27,14 @@ def refine(
     """
     description = image.description
     grey = description.channels - description.alpha == 1
-    latent = latent.clone().requires_grad_()
+    best, latent = (math.inf, latent), latent.clone().requires_grad_()
     optimiser = torch.optim.LBFGS(
         [latent], max_iter=steps, max_eval=steps, history_size=8, line_search_fn="strong_wolfe"
     )
     passes = 0
 
     def squared_error() -> float:
-        nonlocal passes
+        nonlocal passes, best
         optimiser.zero_grad()
         total = 0.0
         for box, rgb in decode_windows(model, latent, description.shape):
@@ -41,10 +43,15 @@ def refine(
             error = (difference.mean(0) if grey else difference).square().sum()
             error.backward(inputs=[latent])
             total += error.item()
+        if latent.grad is None or not (math.isfinite(total) and latent.grad.isfinite().all()):
+            raise FloatingPointError
+        if total < best[0]:
+            best = total, latent.detach().clone()
         passes += 1
         if progress:
             progress(min(passes / steps, 1.0))
         return total
 
-    optimiser.step(squared_error)
-    return latent.detach()
+    with suppress(FloatingPointError):  # The decoder overflows on some images.
+        optimiser.step(squared_error)
+    return best[1]

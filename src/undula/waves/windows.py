@@ -64,7 +64,7 @@ def windows(shape: tuple[int, ...], patch: int, reach: int) -> Iterator[Window]:
 def encode_samples(model: HiddenWaves, image: Signal) -> Tensor:
     """The initial conditions (rows, columns, M, C) of an image, on the CPU."""
     config, description = model.config, image.description
-    latent = torch.empty(config.latent_shape(*description.shape))
+    latent = torch.empty(config.latent_shape(*description.shape), dtype=torch.float32)
     for window in windows(description.shape, config.patch, model.encoder.reach):
         rgb = to_rgb(image.samples[in_pixels(window.outer, config.patch)], description)
         latent[window.core] = model.encode(rgb[None].to(model.device))[0][window.inner].cpu()
@@ -75,8 +75,9 @@ def encode_samples(model: HiddenWaves, image: Signal) -> Tensor:
 def decode_samples(model: HiddenWaves, latent: Tensor, description: Description) -> np.ndarray:
     """Samples (height, width, channels) as `description` gives them."""
     samples = np.empty((*description.shape, description.channels), description.dtype)
-    for box, rgb in decode_windows(model, latent, description.shape):
-        samples[box] = to_samples(rgb, description)
+    with model.evaluating():
+        for box, rgb in decode_windows(model, latent, description.shape):
+            samples[box] = to_samples(rgb, description)
     return samples
 
 
