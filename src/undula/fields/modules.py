@@ -17,11 +17,13 @@ from undula.fields.rendering import TileValues
 from undula.fields.tiling import Tiling
 from undula.fields.weights import read_weights, rounded, weight_arrays
 from undula.nn.registry import MODELS, model_class
+from undula.runtime.devices import in_turn
 from undula.storage.container import Container
+from undula.storage.packing import check_claim
 
 CHUNK = 2048
 """Points that go through a network at once, so that its activations stay in the cache."""
-MAX_NUMBER, MAX_DEPTH, MAX_BLUEPRINTS = 8192, 32, 256
+MAX_NUMBER, MAX_DEPTH, MAX_BLUEPRINTS, FREE_TENSORS = 8192, 32, 256, 4096
 """Limits on what a file may claim, far above what fitting makes."""
 
 
@@ -36,9 +38,9 @@ class Blueprint:
     """Keyword arguments, as JSON values."""
 
     def build(self) -> nn.Module:
-        """With random weights, from PyTorch's global generator."""
+        """With random float32 weights, from PyTorch's global generator."""
         outputs = self.components // (2 if self.config.get("complex_output") else 1)
-        return model_class(self.model)(self.axes, outputs, **self.config)
+        return model_class(self.model)(self.axes, outputs, **self.config).float()
 
     @cached_property
     def skeleton(self) -> nn.Module:
@@ -107,9 +109,11 @@ class ModuleField(Field):
 
         @torch.no_grad()
         def on_lattice(tile: int, local: Sequence[np.ndarray]) -> np.ndarray:
-            points = torch.from_numpy(np.stack(np.meshgrid(*local, indexing="ij"), -1)).to(like)
-            parts = [self.networks[tile](chunk) for chunk in points.flatten(0, -2).split(CHUNK)]
-            values = as_components(torch.cat(parts)).to("cpu", torch.float32)
+            points = torch.from_numpy(np.stack(np.meshgrid(*local, indexing="ij"), -1))
+            with in_turn(like.device):
+                chunks = points.to(like.dtype).to(like.device).flatten(0, -2).split(CHUNK)
+                parts = [self.networks[tile](chunk) for chunk in chunks]
+                values = as_components(torch.cat(parts)).to("cpu", torch.float32)
             return values.reshape(*points.shape[:-1], -1).numpy()
 
         return on_lattice
@@ -141,14 +145,17 @@ class ModuleField(Field):
         cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
     ) -> Self:
         stored = container.header["networks"]
-        room = sum(array.nbytes for array in container.arrays.values())
-        if not 0 < len(stored) <= MAX_BLUEPRINTS or len(tiling) > 8 * room:
+        arrays = container.arrays
+        weights = arrays["packed weights" if "packed weights" in arrays else "weights"]
+        room = FREE_TENSORS + 2 * weights.nbytes  # A tensor costs some 6 bits besides its values.
+        if not 0 < len(stored) <= MAX_BLUEPRINTS or len(tiling) > room:
             raise ValueError("its networks do not match its tiles")
         table = [_checked_blueprint(model, config, frame) for model, config in stored]
         chosen = container.arrays.get("tile networks", np.zeros(len(tiling), np.uint8))
         blueprints = [table[i] for i in chosen.tolist()]
-        if len(blueprints) != len(tiling):
+        if len(blueprints) != len(tiling) or sum(len(b.groups) for b in blueprints) > room:
             raise ValueError("its networks do not match its tiles")
+        check_claim(weights, sum(blueprint.size for blueprint in blueprints))
         weights = read_weights(container.arrays, _groups(blueprints))
         field = cls(frame, tiling, blueprints, _split(weights, blueprints))
         # A wrong argument that no constructor looks at shows here, not in the middle of a render.

@@ -1,10 +1,19 @@
 """Where work runs."""
 
 import os
+import threading
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
 from undula.errors import UndulaError
+
+_MPS = threading.RLock()
+
+
+def in_turn(device: torch.device) -> AbstractContextManager[object]:
+    """Lets one thread at a time use MPS, where all of them share one command buffer."""
+    return _MPS if device.type == "mps" else nullcontext()
 
 
 def choose_device(name: str, *, fused: bool = False) -> torch.device:

@@ -68,7 +68,8 @@ class PaperFit:
 
     def run(self, progress: Progress) -> None:
         targets, checked = self.problem.targets, 0
-        with workers(self.threads, self.grid.most_workers) as pool:
+        most = 1 if self.grid.device.type == "mps" else self.grid.most_workers  # See `in_turn`.
+        with workers(self.threads, most) as pool:
             try:
                 for step, samples in enumerate(self._batches(), 1):
                     self.optimiser.param_groups[0]["lr"] = self.schedule.rate(int(self.epochs))
