@@ -15,15 +15,10 @@ import numpy as np
 
 from undula import signals
 from undula.errors import UndulaError, reading
-from undula.formats import photos
-from undula.formats.heic import HEIC
-from undula.formats.tiff import TIFF
 from undula.waves.pixels import check_image, to_bytes, to_rgb
 
 IMAGE_SUFFIXES = frozenset(
-    suffix
-    for format in (photos.PNG, photos.JPEG, photos.WEBP, photos.AVIF, photos.BMP, HEIC, TIFF)
-    for suffix in format.suffixes
+    {".avif", ".bmp", ".heic", ".heif", ".hif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 )
 CACHE_BYTES = 1 << 30
 """Each process keeps this much of decoded photos, so that a small set is decoded only once."""
