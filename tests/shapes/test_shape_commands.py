@@ -137,3 +137,11 @@ def test_impossible_renderings_are_refused(cli, folder, tmp_path, name, flags, c
     run = cli("render", folder / "ball.und", "-o", tmp_path / name, *flags)
     assert run.status == 2
     assert cause in run.err
+
+
+def test_the_field_of_a_boolean_volume_is_scored_and_shown(ball_grid, tmp_path):
+    undula.fit(ball_grid).save(path := tmp_path / "ball.und")
+    scores = shapes.score(ball_grid, path)
+    assert scores["iou"] > 0.999
+    assert scores["coverage"] == 1
+    assert (shapes.preview(path, 32)[..., 2] < 250).mean() == pytest.approx(0.69, abs=0.06)

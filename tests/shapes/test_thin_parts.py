@@ -82,6 +82,20 @@ def test_a_lone_sheet_is_one_cell_thick_and_its_dips_are_not_filled():
     assert 1 < mesh.volume / cloth.area / field.grid.step[0] < 2
 
 
+def test_stacked_sheets_stay_apart():
+    fins = [SHEET.copy().apply_translation([0, 0, z]) for z in (-0.3, -0.1, 0.1, 0.3)]
+    body, whole = cells(trimesh.util.concatenate([box(), *fins]), 48)
+    assert body.sum() == 22**3
+    assert label(whole[26:])[1] == 4
+
+
+def test_patches_with_cracks_between_them_still_enclose():
+    centres = box().triangles_center[:, None]
+    shrunk = centres + 0.995 * (box().triangles - centres)
+    cracked = trimesh.Trimesh(**trimesh.triangles.to_kwargs(shrunk))
+    assert np.array_equal(cells(cracked)[1], cells(box())[1])
+
+
 def test_two_sided_and_repeated_faces_give_the_solid():
     pair = box() + box().apply_translation([1, 0, 0])
     for source in (two_sided(box([2, 1, 1])), box([2, 1, 1]) + box([2, 1, 1]), pair):

@@ -85,11 +85,11 @@ def _read_ply(data: bytes) -> Polygons:
     elements = (_text_ply if b"format ascii" in header else _binary_ply)(header, body[0])
     vertices = np.column_stack([elements["vertex"][axis] for axis in "xyz"])
     rows = elements.get("tristrips", elements.get("face", {"vertex_indices": []}))
-    lists = rows.get("vertex_indices", rows.get("vertex_index"))
+    lists = rows["vertex_index" if "vertex_index" in rows else "vertex_indices"]
     if "tristrips" in elements:
         faces = strips(np.concatenate([np.append(strip, -1) for strip in lists]).astype(int))
         return Polygons(vertices, faces, np.full(len(faces), 3))
-    counts = np.fromiter(map(len, lists), int)
+    counts = np.array([len(corners) for corners in lists], int)
     return Polygons(vertices, fans(np.concatenate([counts[:0], *lists]), counts), counts)
 
 

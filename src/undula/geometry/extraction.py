@@ -84,7 +84,7 @@ def extract(
                 front += fresh
     if not marcher.nodes:
         raise UndulaError(
-            "No cell of the grid is inside the shape; ask for a higher resolution or another region."
+            "No cell of the grid is inside the shape; raise the resolution or move the region."
         )
     return Surface(*marcher.joined(), place(grid, placed))
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import KDTree
 
-from undula.geometry.mesh import Mesh
+from undula.geometry.mesh import Mesh, ranks
 
 
 def repaired(mesh: Mesh) -> tuple[Mesh, np.ndarray]:
@@ -29,6 +30,29 @@ def open_edges(mesh: Mesh) -> np.ndarray:
     """The edges (n, 2) that the faces run along more often one way than the other."""
     runs = _runs(mesh)
     return np.stack(((runs - runs.T) > 0).nonzero(), 1).astype(np.int64)
+
+
+def free_standing(mesh: Mesh, parts: np.ndarray) -> np.ndarray:
+    """For each part, whether most of its rim is over a cell or so from every other part's rim.
+
+    The patches of a surface with cracks are not: together they enclose something.
+    """
+    count = len(mesh.vertices)
+    keys, faces = np.unique(
+        parts[:, None].astype(np.int64) * count + mesh.faces, return_inverse=True
+    )
+    apart = Mesh(mesh.vertices[keys % count], faces.reshape(-1, 3))
+    starts, ends = open_edges(apart).T
+    spans = apart.vertices[ends] - apart.vertices[starts]
+    steps = np.ceil(2 * np.linalg.norm(spans, axis=1)).astype(int)
+    edges = np.arange(len(steps)).repeat(steps)
+    points = apart.vertices[starts[edges]] + (ranks(steps) / steps[edges])[:, None] * spans[edges]
+    rims = np.unique(np.column_stack([keys[starts[edges]] // count, points.round()]), axis=0)
+    owners, cells = rims[:, 0].astype(int), rims[:, 1:]
+    near = KDTree(cells).query(cells, 8, distance_upper_bound=1.8)[1]
+    others = np.append(owners, -1)[near]
+    met = ((others >= 0) & (others != owners[:, None])).any(1)
+    return np.bincount(owners, 0.5 - met, parts.max() + 1) > 0
 
 
 def _edges(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,8 @@
 
 The winding number (Jacobson et al., "Robust Inside-Outside Segmentation using Generalized Winding
 Numbers") counts how often the surface wraps a point. So overlapping parts unite, an inside-out mesh
-encloses the same, and a hole closes with the smooth cap on which the number is one half.
+encloses the same, and a hole closes with the smooth cap on which the number is one half. A sheet
+that stands free encloses nothing, and is left out of the number.
 """
 
 import itertools
@@ -10,7 +11,7 @@ import itertools
 import numpy as np
 
 from undula.geometry.mesh import Mesh
-from undula.geometry.repair import open_edges, repaired
+from undula.geometry.repair import free_standing, open_edges, repaired
 from undula.geometry.voxels import BRICK, FULL, Voxels
 
 NUDGE = np.array([0.0011, 0.0007, 0.0005])
@@ -30,22 +31,26 @@ class Solid:
         import igl
 
         self.mesh, parts = repaired(mesh)
-        self._winding, self._faces = igl.FastWindingNumberBVH(), igl.AABB()
-        self._winding.init(*self.mesh)
-        self._faces.init(*self.mesh)
-        self._rim, self._rim_edges = igl.AABB(), open_edges(self.mesh)
-        if len(self._rim_edges):
-            self._rim.init(self.mesh.vertices, self._rim_edges)
-        self.simple = not parts.any() and not len(self._rim_edges)
-        """One closed part: its faces are the solid's boundary, all of it and nothing else."""
         normals = self.mesh.normals() / 2
         areas = np.linalg.norm(normals, axis=1)
         totals = np.bincount(parts, areas)
         sheets = np.linalg.norm([np.bincount(parts, n) for n in normals.T], axis=0) > FLAT * totals
-        self._lone_sheet = len(sheets) == 1 and sheets[0]
         specks = sheets & (totals < SPECK)
         self.significant = np.flatnonzero((areas > 1e-9) & ~(specks[parts] & ~specks.all()))
         """The faces that stand for some of the shape."""
+        if sheets.any():
+            sheets &= free_standing(self.mesh, parts)
+        # The dips of a cloth are no holes to cap, and the numbers of stacked fins would add up.
+        self._enclosing = Mesh(self.mesh.vertices, self.mesh.faces[~sheets[parts]])
+        self._winding, self._faces, self._rim = igl.FastWindingNumberBVH(), igl.AABB(), igl.AABB()
+        self._faces.init(*self.mesh)
+        if len(self._enclosing.faces):
+            self._winding.init(*self._enclosing)
+        self._rim_edges = open_edges(self._enclosing)
+        if len(self._rim_edges):
+            self._rim.init(self.mesh.vertices, self._rim_edges)
+        self.simple = not (parts.any() or sheets.any() or len(self._rim_edges))
+        """One closed part: its faces are the solid's boundary, all of it and nothing else."""
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         return self._margins(points) > 0
@@ -68,8 +73,6 @@ class Solid:
         """Walk down an octree, splitting only the cubes that the boundary may cross."""
         blank = Voxels.from_blocks(shape, [])
         index, bricks = blank.index, blank.bricks
-        if self._lone_sheet:
-            return blank
         corners, side = np.zeros((1, 3), np.int32), max(1 << (max(shape) - 1).bit_length(), BRICK)
         while True:
             chunks = np.array_split(corners, len(corners) // CHUNK + 1)
@@ -94,7 +97,7 @@ class Solid:
             corners = corners[(corners < shape).all(1)]
 
     def _margins(self, points: np.ndarray) -> np.ndarray:
-        if self._lone_sheet or not len(points):  # The dips of a cloth are no holes to cap.
+        if not len(self._enclosing.faces) or not len(points):
             return np.full(len(points), -0.5)
         # Without holes the number is whole, and a rougher, quicker estimate of it will do.
         accuracy = 2.0 if len(self._rim_edges) else 1.5

@@ -53,7 +53,7 @@ class ShapeSubject:
 
     @cached_property
     def _thin_parts(self) -> ThinParts | None:
-        return self._solid and ThinParts(self._solid, self._solid.voxels(self.grid.shape))
+        return ThinParts(self._solid, self._solid.voxels(self.grid.shape)) if self._solid else None
 
     @cached_property
     def voxels(self) -> Voxels:
