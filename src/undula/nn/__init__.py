@@ -8,23 +8,6 @@ Coordinates are expected in [-1, 1]. With no other arguments, each has the size 
 torch.Size([4096, 3])
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from undula.lazy import on_first_use
-from undula.nn.registry import MODELS
-
-if TYPE_CHECKING:
-    from undula.nn.ffn import FFN
-    from undula.nn.fkan import FKAN, FourierKANLayer
-    from undula.nn.incode import INCODE
-    from undula.nn.siren import SIREN
-    from undula.nn.wire import WIRE
-
-__all__ = ["FFN", "FKAN", "INCODE", "SIREN", "WIRE", "FourierKANLayer"]
-
-_HOMES = {"FourierKANLayer": "fkan"} | {class_name: name for name, class_name in MODELS.items()}
-__getattr__ = on_first_use(__name__, _HOMES)
-
-
-def __dir__() -> list[str]:
-    return list(_HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

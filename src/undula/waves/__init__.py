@@ -1,15 +1,5 @@
 """Hidden Waves: images as the initial conditions of shared one-way wave equations."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from undula.lazy import on_first_use
-from undula.waves.config import PRESETS, ModelConfig, Resources, TrainingConfig
-
-if TYPE_CHECKING:
-    from undula.waves.model import HiddenWaves
-    from undula.waves.training.trainer import train
-
-__all__ = ["PRESETS", "HiddenWaves", "ModelConfig", "Resources", "TrainingConfig", "train"]
-
-_HOMES = {"HiddenWaves": "model", "train": "training.trainer"}
-__getattr__ = on_first_use(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,8 @@
+from .api import fit as fit
+from .errors import UndulaError as UndulaError
+from .fields.field import Field as Field
+from .fields.loading import load as load
+from .fitting.driver import Interrupted as Interrupted
+from .fitting.scattered import fit_points as fit_points
+
+__version__: str

@@ -1,0 +1,6 @@
+from .config import PRESETS as PRESETS
+from .config import ModelConfig as ModelConfig
+from .config import Resources as Resources
+from .config import TrainingConfig as TrainingConfig
+from .model import HiddenWaves as HiddenWaves
+from .training.trainer import train as train
