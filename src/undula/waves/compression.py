@@ -5,6 +5,7 @@ the principal components of the patches. What is stored is whole numbers, whose 
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
@@ -83,16 +84,10 @@ def compress(
     if (least := file_size(best)) > size:
         raise UndulaError(f"size is {size:,} bytes; this image needs at least {least}.")
     # Each direction costs its row of the basis, so the weak ones may not be worth having.
+    steps = (2 * math.sqrt(energies[-1]) + 1e-30) * np.logspace(-20, 0, 2**16, base=2)
     for count in np.unique(np.geomspace(1, min(flat.shape), 14).round().astype(int)):
-        high = 2 * math.sqrt(energies[-1]) + 1e-30
-        low, found = high * 2.0**-20, best
-        for _ in range(16):
-            middle = math.sqrt(low * high)
-            if file_size(candidate := coded(middle, count)) <= size:
-                high, found = middle, candidate
-            else:
-                low = middle
-        best = min(best, found, key=error)
+        at = bisect_left(steps, True, key=lambda step: file_size(coded(step, count)) <= size)
+        best = min(best, coded(steps[at], count), key=error) if at < len(steps) else best
     return best
 
 

@@ -1,6 +1,7 @@
 """The paper preset's networks and training settings. docs/paper.md says where each comes from."""
 
 import inspect
+from bisect import bisect_right
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -57,12 +58,8 @@ def published_blueprint(problem: Problem, options: FitOptions, occupancy: bool) 
         return scaled(1)
     if (least := scaled(0).size + problem.frame.size) > options.params:
         raise UndulaError(f"params is {options.params}; {model} needs at least {least} here.")
-    fits, too_large = 0.0, 1.0
-    for _ in range(12):
-        middle = (fits + too_large) / 2
-        within = scaled(middle).size + problem.frame.size <= options.params
-        fits, too_large = (middle, too_large) if within else (fits, middle)
-    return scaled(fits)
+    room = options.params - problem.frame.size
+    return scaled((bisect_right(range(4096), room, key=lambda n: scaled(n / 4096).size) - 1) / 4096)
 
 
 def in_training(stored: Blueprint) -> Blueprint:
