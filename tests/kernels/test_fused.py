@@ -15,6 +15,7 @@ from undula.kernels import fused
 from undula.kernels.network import Job, Network, Points, Rounding, TrainingSet
 from undula.kernels.workspace import Workspace
 from undula.nn import batched, reference
+from undula.nn.soap import gram_schmidt
 
 CPU, GO = torch.device("cpu"), np.zeros(1, np.uint8)
 
@@ -138,7 +139,7 @@ def test_a_batched_step_never_asks_the_device_for_a_value():
 
 def test_gram_schmidt_gives_the_basis_that_qr_does():
     matrices = torch.randn(3, 9, 9, generator=torch.manual_seed(0))
-    products = reference.gram_schmidt(matrices).mT @ torch.linalg.qr(matrices).Q
+    products = gram_schmidt(matrices).mT @ torch.linalg.qr(matrices).Q
     torch.testing.assert_close(products.abs(), torch.eye(9).expand(3, 9, 9), atol=1e-4, rtol=0)
 
 

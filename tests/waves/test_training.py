@@ -1,17 +1,19 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 from undula.errors import UndulaError
-from undula.waves import PRESETS, HiddenWaves, Resources, TrainingConfig, train
+from undula.nn.soap import SoapOptimiser
+from undula.waves import PRESETS, HiddenWaves, ModelConfig, Resources, TrainingConfig, train
 from undula.waves.devices import choose_micro_batch
 from undula.waves.training.learner import learning_rate
-from undula.waves.training.soap import Soap
 
 SHORT = TrainingConfig(steps=4, batch_size=4, crop=2, validations=1, precision="float32")
 
@@ -136,7 +138,7 @@ def test_soap_beats_adam_on_correlated_inputs():
     rotation = torch.linalg.qr(torch.randn(12, 12)).Q
     inputs = torch.randn(256, 12) * torch.logspace(0, -2, 12) @ rotation
     target, losses = torch.randn(12, 5), []
-    for make in (Soap, torch.optim.Adam):
+    for make in (SoapOptimiser, torch.optim.Adam):
         weight = torch.zeros(12, 5, requires_grad=True)
         optimiser = make([weight], lr=0.1, betas=(0.9, 0.9))
         for step in range(300):
@@ -167,3 +169,14 @@ def test_a_forced_run_leaves_the_old_model_whole_until_it_ends(photo_folder, tin
     train(*other, observer=lambda record, _: seen.append(record.step))
     assert (seen, HiddenWaves.from_pretrained(tmp_path).config.paths) == ([2, 3, 4], 2)
     assert set(tmp_path.iterdir()) == set(before)
+
+
+def test_a_run_that_the_first_release_began_ends_as_it_would_have(tmp_path):
+    golden = Path(__file__).parent / "golden"
+    model = ModelConfig(channels=4, paths=1, patch=8, map_size=4, width=2, blocks=2)
+    folder, seen = shutil.copytree(golden / "run", tmp_path / "run"), []
+    config = replace(SHORT, steps=14, batch_size=2)
+    train([golden / "photos"], folder, model, config, observer=lambda r, _: seen.append(r.step))
+    assert seen == [12, 13, 14]
+    expected = load_file(golden / "finished.safetensors")
+    torch.testing.assert_close(dict(weights(folder)), expected, atol=1e-4, rtol=0)

@@ -24,7 +24,8 @@ from undula.kernels.network import (
     STEP_STRIDE,
     Job,
 )
-from undula.nn.reference import Soap, debias, harmonics, is_due
+from undula.nn.reference import harmonics
+from undula.nn.soap import Soap, debias, is_due
 
 CATCH_UP_EVERY = 256
 """Steps that the host may queue on CUDA before it waits, so that a stop takes effect soon."""

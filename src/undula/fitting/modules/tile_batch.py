@@ -16,7 +16,7 @@ from undula.fields.tiling import Span
 from undula.fitting.modules.recipes import Recipe
 from undula.fitting.tiles import OUTPUT_RATE
 from undula.fitting.training_sets import BATCH, interpolate, lines_of
-from undula.nn.reference import Soap
+from undula.nn.soap import Soap
 
 BETWEEN = 0.5
 """Points off the grid for each sample: the share that the tiled FKAN's lessons have."""

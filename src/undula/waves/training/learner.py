@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from undula.errors import UndulaError
+from undula.nn.soap import SoapOptimiser
 from undula.runtime.processes import Processes
 from undula.waves.config import TrainingConfig
 from undula.waves.devices import choose_micro_batch, choose_precision
 from undula.waves.model import HiddenWaves
-from undula.waves.training.soap import Soap
 
 LOSS_FLOOR = 3e-4
 """Added to a crop's squared error under the logarithm: crops above 35 dB gain no more weight."""
@@ -56,7 +56,7 @@ class Learner:
         # Unscaled gradients would underflow in float16, so SOAP never rotates in it.
         rotations = torch.bfloat16 if self.precision == torch.bfloat16 else torch.float32
         self.optimiser = (
-            Soap(groups, config.learning_rate, precision=rotations)
+            SoapOptimiser(groups, config.learning_rate, precision=rotations)
             if config.optimiser == "soap"
             else torch.optim.AdamW(groups, config.learning_rate)
         )
