@@ -1,14 +1,14 @@
 """A report's charts, as `data:` addresses. No text of the user's goes into them."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from undula.evaluation.pictures import Gallery, data_uri, real_view
+from undula.evaluation.pictures import Gallery, real_view
 from undula.evaluation.trials import Record
+from undula.export.reports import data_uri
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4bb2", "#8c6d31")
 GREY = "#555555"
@@ -50,7 +50,7 @@ def convergence(records: Sequence[Record]) -> str:
     if spectra:
         panels[2].set(xlabel="cycles a sample", ylabel="learned amplitude (RMS)", xlim=(0, None))
         panels[2].legend(frameon=False, fontsize="small")
-    return _svg(figure)
+    return data_uri(figure)
 
 
 def waveforms(gallery: Gallery) -> str:
@@ -67,7 +67,7 @@ def waveforms(gallery: Gallery) -> str:
     close.set(xlabel="sample", ylabel="value")
     errors.set(xlabel="sample", ylabel="largest error nearby")
     figure.legend(loc="outside upper left", ncols=9, frameon=False)
-    return _svg(figure)
+    return data_uri(figure)
 
 
 def _near_one(panel: Axes) -> None:
@@ -90,9 +90,3 @@ def _figure(count: int) -> tuple[Figure, list[Axes]]:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
     return figure, panels
-
-
-def _svg(figure: Figure) -> str:
-    file = io.BytesIO()
-    figure.savefig(file, format="svg", metadata={"Date": None})
-    return data_uri(file.getvalue(), "svg+xml")

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import undula
 from undula.api import SampledSubject, open_subject
@@ -18,8 +17,9 @@ from undula.config import FitOptions
 from undula.evaluation import charts, table
 from undula.evaluation.pictures import Gallery, encode, section
 from undula.evaluation.trials import Contender, Record, dct_trial, digest, run_trial
+from undula.export.reports import PAGE, RESULTS, write_page
 from undula.fields.field import Field
-from undula.files import check_output, make_folder, replacing
+from undula.files import check_output, make_folder
 from undula.fitting.driver import Progress, choose_threads
 from undula.fitting.problem import Problem
 
@@ -44,9 +44,7 @@ class Comparison:
         self.entries: list[dict[str, Any]] = []
         self._views: list[dict[str, Any]] = []
         self.contenders = [Contender.parse(name, options) for name in dict.fromkeys(models)]
-        self.page, self.results, self._fits = (
-            folder / n for n in ("index.html", "results.json", "fits")
-        )
+        self.page, self.results, self._fits = folder / PAGE, folder / RESULTS, folder / "fits"
         prints = [open_subject(path, None, options).fingerprint for path in inputs]
         keys = [[contender.key(each) for contender in self.contenders] for each in prints]
         self.key = digest([[str(path) for path in inputs], keys])
@@ -107,21 +105,14 @@ class Comparison:
             "tables": self.tables(),
             "inputs": self.entries,
         }
-        environment = Environment(
-            loader=PackageLoader("undula.evaluation"), autoescape=True, undefined=StrictUndefined
-        )
-        page = environment.get_template("comparison.html").render(
+        write_page(
+            self.page.parent,
+            "comparison.html",
             document,
             tables={name: table.cells(rows) for name, rows in self.tables().items()},
             views=self._views,
             default_goal=self.options.default_goal,
         )
-        for output, text in (
-            (self.results, json.dumps(document, allow_nan=False)),
-            (self.page, page),
-        ):
-            with replacing(output) as scratch:
-                scratch.write_text(text, "utf-8")
 
     def _wrote_results(self) -> bool:
         """Whether the folder's report is of this very comparison, so that nothing would be lost."""

@@ -1,7 +1,5 @@
 """What a report shows of a signal and its reconstructions, as `data:` addresses."""
 
-import base64
-import io
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +8,7 @@ from matplotlib import colormaps
 from PIL import Image
 from scipy.ndimage import uniform_filter
 
+from undula.export.reports import data_uri
 from undula.fitting.problem import Problem
 
 CROP, LARGEST = 64, 512
@@ -18,16 +17,11 @@ STRETCH = 400
 """Samples in the close view of a signal with one axis."""
 
 
-def data_uri(payload: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(payload).decode()}"
-
-
 def encode(pixels: np.ndarray, kind: str = "png") -> str:
     """uint8 (rows, columns, 3), shrunk to at most `LARGEST`."""
-    picture, file = Image.fromarray(pixels), io.BytesIO()
+    picture = Image.fromarray(pixels)
     picture.thumbnail((LARGEST, LARGEST), Image.Resampling.BOX)
-    picture.save(file, kind, quality=88)
-    return data_uri(file.getvalue(), kind)
+    return data_uri(picture, kind)
 
 
 def section(samples: np.ndarray) -> np.ndarray:

@@ -26,8 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from skimage import data
 
+    from undula.export.reports import PAGE, RESULTS
     from undula.waves.analysis.equations import exact_generator
-    from undula.waves.analysis.report import PAGE, RESULTS, write_report
+    from undula.waves.analysis.report import write_report
     from undula.waves.photos import read_photo
 
     model = load_model(args.model, args)

@@ -1,22 +1,17 @@
 """`undula waves inspect`: one self-contained HTML page, and its numbers as JSON."""
 
-import base64
-import io
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from PIL import Image
 
-from undula.files import replacing
+from undula.export.reports import write_page
 from undula.waves.analysis.equations import WaveEquations, exact_generator, wave_equations
 from undula.waves.analysis.solutions import (
     Residual,
@@ -29,7 +24,6 @@ from undula.waves.analysis.solutions import (
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import capped_psnr, centre_square, from_bytes, to_bytes
 
-PAGE, RESULTS = "index.html", "results.json"
 WAVES_SHOWN, INTERPOLATIONS = 8, 6
 
 
@@ -55,15 +49,11 @@ def write_report(
         "quadrants": {name: _summary(equations[name], measured.get(name)) for name in equations},
     }
     shown = next(name for name in reversed(equations) if name in measured)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("undula.waves.analysis", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters["png"] = _data_url
-    page = environment.get_template("report.html").render(
+    write_page(
+        folder,
+        "waves.html",
+        results,
         title=title,
-        results=results,
         original=squares[0],
         speeds=_speeds_chart(equations),
         wave_quadrant=shown,
@@ -71,9 +61,6 @@ def write_report(
         paths=to_bytes(path_images(model, first)[:, 0]),
         blends=blends,
     )
-    for name, text in ((RESULTS, json.dumps(results, allow_nan=False)), (PAGE, page)):
-        with replacing(folder / name) as scratch:
-            scratch.write_text(text + "\n", encoding="utf-8", errors="replace")
     return results
 
 
@@ -140,12 +127,3 @@ def _wave_pictures(
         colours = colormaps["RdBu_r"](0.5 + waves[k] / (2 * scale), bytes=True)
         pictures.append((complex(equations.speeds[k]), colours))
     return pictures
-
-
-def _data_url(picture: np.ndarray | Figure) -> str:
-    file = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(file, format="png", dpi=150)
-    else:
-        Image.fromarray(picture).save(file, "png")
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
