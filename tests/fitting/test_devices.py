@@ -8,7 +8,8 @@ import torch
 
 import undula
 from undula.fields.field import Field
-from undula.fitting import executor, rounds
+from undula.fitting import executor, tiled
+from undula.nn import batched
 from undula.signals import Grid, from_array
 from undula.waves import HiddenWaves
 from undula.waves.latent import LatentImage
@@ -26,19 +27,19 @@ on_each_device = pytest.mark.parametrize(
 def test_batches_fit_as_well_as_the_kernel(photo, monkeypatch, budget):
     options = budget | {"epochs": 100, "threads": 1}
     expected = undula.fit(photo[:64, :96], **options).report["psnr"]
-    monkeypatch.setattr(rounds, "Executor", partial(executor.Executor, batched=True))
+    monkeypatch.setattr(tiled, "Executor", partial(executor.Executor, batched=True))
     assert undula.fit(photo[:64, :96], **options).report["psnr"] == pytest.approx(expected, abs=1)
 
 
 def test_batches_are_sized_to_the_memory(photo, monkeypatch):
-    sizes, train = [], executor.batched.train
+    sizes, train = [], batched.train
     monkeypatch.setattr(
-        executor.batched, "train", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
+        batched, "train", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
     )
-    monkeypatch.setattr(rounds, "Executor", partial(executor.Executor, batched=True))
+    monkeypatch.setattr(tiled, "Executor", partial(executor.Executor, batched=True))
     undula.fit(photo, epochs=2)
     roomy, sizes[:] = max(sizes), []
-    monkeypatch.setattr(executor, "HOST_BYTES", 4 << 20)
+    monkeypatch.setattr(batched, "HOST_BYTES", 4 << 20)
     undula.fit(photo, epochs=2)
     assert max(sizes) < roomy
 

@@ -10,7 +10,7 @@ from skimage import data
 from skimage.metrics import peak_signal_noise_ratio
 
 import undula
-from undula.fitting import tiles
+from undula.fitting import tuning
 from undula.fitting.architectures import grow, list_architectures
 from undula.kernels import fused
 from undula.kernels.network import Points
@@ -79,7 +79,7 @@ def test_a_diverging_tile_recovers(photo, monkeypatch):
 
 
 def test_an_absurd_learning_rate_saves_no_nan(photo, monkeypatch):
-    monkeypatch.setattr(tiles, "RATE", 1e30)
+    monkeypatch.setattr(tuning, "LEARNING_RATE", 1e30)
     assert undula.fit(photo, epochs=20).weights.isfinite().all()
 
 

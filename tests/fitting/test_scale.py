@@ -15,7 +15,7 @@ from undula.api import Runtime, open_subject
 from undula.config import FitOptions
 from undula.fields.grids import View
 from undula.fitting import checkpoint
-from undula.fitting.rounds import Rounds
+from undula.fitting.planner import Planner
 from undula.signals import windows
 from undula.signals.metrics import psnr, ssim
 
@@ -114,18 +114,18 @@ class Killed(BaseException):
 
 @pytest.fixture
 def killed(photo, cli, tmp_path, monkeypatch):
-    """The source of a fit that died in its third round, in the middle of writing its journal."""
+    """The source of a fit that died in its third round, in the middle of writing its checkpoint."""
     Image.fromarray(np.tile(photo, (2, 3, 1))).save(source := tmp_path / "a.png")
-    train = Rounds._train
+    train = Planner._train
 
-    def dying(fit, *arguments):
+    def dying(fit, *arguments, **options):
         if fit.rounds == 2:
             raise Killed
-        train(fit, *arguments)
+        train(fit, *arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
         patch.setattr(checkpoint, "FLUSH_SECONDS", 0)
-        patch.setattr(Rounds, "_train", dying)
+        patch.setattr(Planner, "_train", dying)
         cli("fit", source, "--psnr", 36)
     (path,) = tmp_path.glob(".*.resume")
     path.write_bytes(path.read_bytes()[:-50])

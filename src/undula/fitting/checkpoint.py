@@ -1,7 +1,7 @@
 """Finished tiles, written down as they come, so that a fit that was killed can resume.
 
 A fit is a function of its input, its options and its tiles' results. So it resumes by starting over
-and taking from the journal every result that is there. The file is a row of containers.
+and taking from the checkpoint every result that is there. The file is a row of containers.
 """
 
 import hashlib
@@ -19,8 +19,7 @@ import undula
 from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.files import writing
-from undula.fitting.executor import Outcome
-from undula.fitting.tiles import Task, Tile
+from undula.fitting.tiles import Outcome, Task, Tile
 from undula.kernels.network import Network
 from undula.storage.container import Container, read_next, to_bytes
 
@@ -67,13 +66,15 @@ class Checkpoint:
     def _flush(self, seconds: float) -> None:
         entries = [
             [seed, index, steps, *astuple(tile.network), *tile[2:]]
-            for seed, (index, tile, steps) in self._pending
+            for seed, (index, tile, steps, _) in self._pending
         ]
         weights = np.concatenate([outcome.tile.weights for _, outcome in self._pending])
         header = {"key": self._key, "seconds": seconds, "tiles": entries}
         with writing(self.path), self.path.open("ab") as file:
             file.truncate(self._length)
-            self._length += file.write(to_bytes(Container("journal", header, {"weights": weights})))
+            self._length += file.write(
+                to_bytes(Container("checkpoint", header, {"weights": weights}))
+            )
         self._pending, self._flushed = [], time.perf_counter()
 
     def _read(self, page: Container) -> None:

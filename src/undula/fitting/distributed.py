@@ -8,18 +8,20 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from undula.errors import UndulaError
 from undula.fields.tiling import Tiling
-from undula.fitting.executor import Executor, Outcome, bands
+from undula.fitting.executor import Executor, bands
 from undula.fitting.problem import Problem
 from undula.fitting.samplers import GridSampler, Source
-from undula.fitting.tiles import Task
-from undula.runtime.processes import Processes
+from undula.fitting.tiles import Outcome, Task
+
+if TYPE_CHECKING:
+    from undula.runtime.processes import Processes
 
 TASKS_EACH = 128
-"""In one order. Results come back, and reach the journal, once an order."""
+"""In one order. Results come back, and reach the checkpoint, once an order."""
 
 
 class Order(NamedTuple):
@@ -29,52 +31,45 @@ class Order(NamedTuple):
     seconds: float | None
     stretch: bool
 
-    def carry_out(self, executor: Executor, source: Source, processes: Processes) -> list[Outcome]:
+    def carry_out(
+        self, executor: Executor, source: Source, processes: "Processes"
+    ) -> list[Outcome]:
         """Train this process's share. Returns everyone's outcomes."""
         own = self.tasks[processes.rank :: processes.count]
         shares = processes.gather(list(executor.run(own, source, self.seconds, self.stretch)))
-        return [outcome for share in shares for outcome in share]
+        return [outcome for share in shares for outcomes in share for outcome in outcomes]
 
 
 class DistributedExecutor(Executor):
-    """The leader's crew. `dismiss` must follow its last run."""
+    """The leader's executor. `dismiss` must follow its last run."""
 
-    def __init__(self, processes: Processes, threads: int, fingerprint: str) -> None:
-        super().__init__(processes.device, threads)
-        self._own, self._processes, self._fingerprint = (
-            Executor(processes.device, threads),
-            processes,
-            fingerprint,
-        )
+    def __init__(self, processes: "Processes", threads: int, fingerprint: str) -> None:
+        super().__init__(processes.device.type, threads)
+        self._own, self._processes = Executor(processes.device.type, threads), processes
+        self._own.stop, self._fingerprint = self.stop, fingerprint
         self.workers *= processes.count
 
     def run(
         self, tasks: Sequence[Task], source: Source, seconds: float | None, stretch: bool
-    ) -> Generator[Outcome, None, None]:
+    ) -> Generator[list[Outcome], None, None]:
         end, left = time.perf_counter() + (seconds or 0), sum(task.cost for task in tasks)
         for band in bands(tasks, TASKS_EACH * self._processes.count):
-            if self.halted:
+            if self.stop[0]:
                 return
             cost = sum(task.cost for task in band)
             share = seconds and max(end - time.perf_counter(), 0) * cost / max(left, cost)
             order, left = Order(self._fingerprint, source.tiling, band, share, stretch), left - cost
-            yield from self._processes.from_leader(order).carry_out(
-                self._own, source, self._processes
-            )
-
-    def halt(self) -> None:
-        super().halt()
-        self._own.halt()
+            yield self._processes.from_leader(order).carry_out(self._own, source, self._processes)
 
 
-def dismiss(processes: Processes) -> None:
+def dismiss(processes: "Processes") -> None:
     with suppress(RuntimeError):  # Ctrl-C has ended them already.
         processes.from_leader(None)
 
 
-def assist(processes: Processes, threads: int, pose: Callable[[], Problem]) -> None:
+def assist(processes: "Processes", threads: int, pose: Callable[[], Problem]) -> None:
     """Carry out the leader's orders until it dismisses everyone."""
-    problem, executor = cache(pose), cache(lambda: Executor(processes.device, threads))
+    problem, executor = cache(pose), cache(lambda: Executor(processes.device.type, threads))
     order: Order | None
     while order := processes.from_leader(None):
         if order.fingerprint != problem().statistics.fingerprint:

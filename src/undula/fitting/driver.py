@@ -1,10 +1,11 @@
-"""What every kind of fit shares: its interface, its device, and surviving Ctrl-C."""
+"""What every kind of fit shares: its interface, its threads, and surviving Ctrl-C."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-import torch
+import numba
 
 from undula.config import FitOptions
 from undula.fields.field import Field
@@ -41,7 +42,7 @@ class Fit(Protocol):
         """The best so far. It is whole at any moment."""
 
 
-class Judge(Protocol):
+class Scorer(Protocol):
     """Knows what a field should be."""
 
     def excess(self, field: Field) -> float:
@@ -62,14 +63,17 @@ class Interrupted(KeyboardInterrupt):
 
 
 def choose_threads(options: FitOptions) -> int:
-    return options.threads or torch.get_num_threads()
+    """By default as many as OMP_NUM_THREADS says, or as the process has cores."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    cores = numba.config.NUMBA_DEFAULT_NUM_THREADS
+    return options.threads or (limit.isdecimal() and int(limit)) or cores
 
 
 def complete(
     fit: Fit,
     options: FitOptions,
     fingerprint: str,
-    judge: Judge,
+    scorer: Scorer,
     progress: Progress | None,
 ) -> Field:
     """Run a fit, and give its field a report of how it was made and how good it is."""
@@ -77,9 +81,9 @@ def complete(
     def measured() -> Field:
         seconds, field = time.perf_counter() - fit.start, fit.field()
         if options.rounds_weights and not fit.priced:
-            field = round_gently(field, judge.excess)
-        field = judge.correct(field)
-        field.seconds, field.report = seconds, judge.assess(field)
+            field = round_gently(field, scorer.excess)
+        field = scorer.correct(field)
+        field.seconds, field.report = seconds, scorer.assess(field)
         return field
 
     try:

@@ -3,38 +3,24 @@
 import math
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from statistics import median
-from typing import NamedTuple
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
 
 from undula.fitting.samplers import Source
-from undula.fitting.tiles import Task, Tile
-from undula.fitting.training_sets import BATCH
+from undula.fitting.tiles import Outcome, Task
+from undula.fitting.tuning import USUAL_SPEED
 from undula.kernels import fused
-from undula.kernels.network import Job
-from undula.nn import batched
 
-USUAL_SPEED = 8e7
-"""Cost a second on one core, to plan with before anything has been timed."""
 MAX_STEPS = 1_000_000
 """Of one tile in one round."""
 MARGIN = 0.04
 """Seconds before the deadline at which the plan ends: a tile that misses it learns nothing."""
 BAND = 2048
-HOST_BYTES = 2 << 30
-"""For a batch on a device that shares the host's memory. Any batch is staged on the host."""
-
-
-class Outcome(NamedTuple):
-    number: int
-    tile: Tile
-    steps: int
 
 
 class Pacer:
@@ -83,31 +69,38 @@ class Pacer:
 class Executor:
     """Each tile's result depends on its task alone, never on the threads, unless a clock runs."""
 
-    def __init__(self, device: torch.device, threads: int, batched: bool | None = None) -> None:
-        self._device, self._batched = device, device.type != "cpu" if batched is None else batched
-        self.workers = 1 if self._batched else threads
-        self._pacer, self._stop = Pacer(self.workers), np.zeros(1, np.uint8)
-        fused.evaluator()
-        if not self._batched:
+    warm_starts = True
+
+    def __init__(self, device: str, threads: int, batched: bool = False) -> None:
+        """On a device other than the CPU, tiles are `batched` and trained by PyTorch."""
+        self._batches = None
+        if batched or device not in ("auto", "cpu"):
+            from undula.nn.batched import Batches
+            from undula.runtime.devices import choose_device
+
+            self._batches = Batches(choose_device(device, fused=True))
+        else:
             fused.trainer()
+        fused.evaluator()
+        self.workers = 1 if self._batches else threads
+        self._pacer, self.stop = Pacer(self.workers), np.zeros(1, np.uint8)
+        self.start = time.perf_counter()
 
     def run(
         self, tasks: Sequence[Task], source: Source, seconds: float | None, stretch: bool
-    ) -> Generator[Outcome, None, None]:
-        """Yield outcomes as they come.
-
-        Given `seconds`, steps shrink to fit into them. With `stretch`, they also grow to fill them.
-        """
-
+    ) -> Generator[list[Outcome], None, None]:
         def work(group: Sequence[Task]) -> list[Outcome]:
-            if self.halted:
+            if self.stop[0]:
                 return []
             start = time.perf_counter()
             pace = 1 if seconds is None else self._pacer.claim(group, math.inf if stretch else 1)
             paced = [t._replace(steps=min(max(t.steps * pace // 1, 1), MAX_STEPS)) for t in group]
             attempts = [source.attempt(task) for task in paced]
             prepared = time.perf_counter()
-            self._train([job for job, _ in attempts])
+            if self._batches:
+                self._batches.train([job for job, _ in attempts], self.stop)
+            else:
+                fused.train(attempts[0].job, self.stop)
             training = time.perf_counter() - prepared
             outcomes = [
                 Outcome(task.number, finish(), len(job.rates))
@@ -121,41 +114,12 @@ class Executor:
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.workers) as pool:
             try:
                 for band in bands(tasks, BAND):
-                    size = self._batch_size(band, source) if self._batched else 1
+                    size = self._batches.size(source.attempt(band[0]).job) if self._batches else 1
                     for future in as_completed([pool.submit(work, g) for g in bands(band, size)]):
-                        yield from future.result()
+                        yield future.result()
             except BaseException:
-                self.halt()
+                self.stop[0] = 1
                 raise
-
-    @property
-    def halted(self) -> bool:
-        return bool(self._stop[0])
-
-    def halt(self) -> None:
-        """End the running jobs within a step, and skip all later ones."""
-        self._stop[0] = 1
-
-    def _batch_size(self, band: Sequence[Task], source: Source) -> int:
-        """As many tiles like the largest as fit in half of the device's free memory."""
-        job, _ = source.attempt(band[0])
-        room = HOST_BYTES
-        if self._device.type == "cuda":
-            room = min(torch.cuda.mem_get_info(self._device)[0] // 2, 4 * HOST_BYTES)
-        activations = BATCH * sum(job.network.widths)
-        needed = sum(part.nbytes for part in job.training_set[1:]) + 40 * len(job.rates)
-        return max(room // (2 * needed + 32 * activations + 128 * job.network.size), 1)
-
-    def _train(self, jobs: Sequence[Job]) -> None:
-        if not self._batched:
-            fused.train(jobs[0], self._stop)
-            return
-        alike = defaultdict(list)
-        for job in jobs:
-            points, _, rows, lanes = job.training_set
-            alike[len(points.rows), rows.shape[1], lanes.shape[1]].append(job)
-        for batch in alike.values():
-            batched.train(batch, self._stop, self._device)
 
 
 def bands(tasks: Sequence[Task], size: int) -> list[list[Task]]:

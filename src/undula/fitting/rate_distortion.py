@@ -1,4 +1,4 @@
-"""How many parameters each tile needs, judged from its spectrum before any training.
+"""How many parameters each tile needs, predicted from its spectrum before any training.
 
 This is reverse water-filling. At a *threshold* t, a cosine coefficient of energy e asks for
 PARAMETERS_PER_NAT * log(1 + e / t) parameters and leaves an error of e t / (e + t). Both forms, and
@@ -63,6 +63,15 @@ class RateDistortion:
     def thresholds(self, sizes: np.ndarray) -> np.ndarray:
         """The inverse of `sizes`."""
         return bisect(lambda threshold: self.sizes(threshold) > sizes)[1]
+
+
+class InverseLaw(RateDistortion):
+    """Each tile's error is its `difficulty` squared, over its size."""
+
+    def __init__(self, tiling: Tiling, difficulty: np.ndarray) -> None:
+        self.tiling, self.share = tiling, 1
+        logs, roots = np.log(difficulty + 1e-60)[:, None], np.log(2) * _OCTAVES / 2
+        self._sizes, self._errors = logs - roots, logs + roots
 
 
 def _spectrum(patch: np.ndarray) -> np.ndarray:

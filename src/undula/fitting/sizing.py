@@ -3,18 +3,30 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from undula.config import FitOptions
 from undula.errors import UndulaError
-from undula.fields.field import Field
+from undula.fields.field import Field, Frame
+from undula.fields.tiled import TiledField
+from undula.fields.tiling import Tiling
 from undula.fitting.tiles import Tile
+from undula.fitting.tuning import BITS_PER_WEIGHT as BITS_PER_WEIGHT
+from undula.kernels.network import Network
 from undula.sizes import SLACK
 from undula.storage.container import to_bytes
 
 LEAST_SHARE = 0.95
 """Of the size, that a file should use."""
-SWAPS = 8
-BITS_PER_WEIGHT = 5.0
-"""To plan with, before any tile has been trained."""
+
+
+def bare_field(frame: Frame) -> TiledField:
+    """The smallest there is: one constant."""
+    shape, components = frame.description.shape, frame.description.components
+    weights = np.random.default_rng(0).random(components, np.float32)
+    return TiledField(
+        frame, Tiling.whole(shape), [Network((0,) * len(shape), (), components)], weights
+    )
 
 
 def file_size(field: Field, options: FitOptions) -> int:
@@ -52,7 +64,7 @@ def choose_states(
     while (spare := spare_bits(tiles)) < 0:
         if not _step_back(tiles, histories, -spare):
             return tiles
-    for _ in range(SWAPS):
+    for _ in range(8):
         offers = [
             (state.error - tile.error, index, number)
             for index, (tile, history) in enumerate(zip(tiles, histories, strict=True))

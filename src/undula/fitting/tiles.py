@@ -1,18 +1,20 @@
 """One tile's training: from the network it has to a larger or better one."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from undula.fields.field import Frame
+from undula.fields.tiled import TiledField
+from undula.fields.tiling import Tiling
+from undula.fitting import tuning
 from undula.fitting.architectures import grow, harmonic_gains
 from undula.fitting.training_sets import BATCH
 from undula.kernels.network import Job, Network, Rounding, TrainingSet, snap
 from undula.storage.packing import estimate_bits
 
-RATE = 0.05
-"""For a run of 1,000 steps. Longer runs do better with less."""
 FOURIER_RATE, OUTPUT_RATE = 2.5, 0.35
 WARM_UP = 20
 
@@ -26,7 +28,8 @@ WIDEST, PRICE_RAMP = 0.5, 0.03
 
 
 class Tile(NamedTuple):
-    network: Network
+    network: Any
+    """A `Network`, or the blueprint of a module."""
     weights: np.ndarray
     error: float
     """The sum of its squared errors, each weighted by the tile's share in that sample."""
@@ -41,7 +44,7 @@ class Task(NamedTuple):
 
     number: int
     tile: Tile
-    network: Network
+    network: Any
     steps: float
     seed: tuple[int, ...]
     """The fit's seed, the round and the tile."""
@@ -56,10 +59,23 @@ class Task(NamedTuple):
         return self.steps * (self.network.size + 250)
 
 
+class Outcome(NamedTuple):
+    number: int
+    tile: Tile
+    steps: int
+    part: float = 1.0
+    """Of its task, that it accounts for."""
+
+
 class Attempt(NamedTuple):
     job: Job
     finish: Callable[[], Tile]
     """Call once the job has run, in full or in part. The result is never worse than before."""
+
+
+def joined(frame: Frame, tiling: Tiling, tiles: Sequence[Tile]) -> TiledField:
+    networks, weights, *_ = zip(*tiles, strict=True)
+    return TiledField(frame, tiling, networks, np.concatenate(weights))
 
 
 def schedule(steps: int, priced: bool) -> np.ndarray:
@@ -67,7 +83,11 @@ def schedule(steps: int, priced: bool) -> np.ndarray:
     step = np.arange(steps)
     knee = FREEZE_RATE if priced else (1 - FREEZE_FROM) / 0.75
     decay = np.interp(step / steps, [0.25, FREEZE_FROM, 1], [1, knee, 0])
-    return RATE * (max(steps, 100) / 1000) ** -0.27 * np.minimum((step + 1) / WARM_UP, decay)
+    return (
+        tuning.LEARNING_RATE
+        * (max(steps, 100) / 1000) ** -0.27
+        * np.minimum((step + 1) / WARM_UP, decay)
+    )
 
 
 def _rounding(task: Task, price: float, units: np.ndarray, spread: float) -> Rounding:

@@ -5,6 +5,7 @@ nothing and feeds nothing, so it has no gradient and stays zero. A step reads it
 schedule on the device and changes tensors in place, so the host never waits for it.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -29,6 +30,9 @@ from undula.nn.soap import Soap, debias, is_due
 
 CATCH_UP_EVERY = 256
 """Steps that the host may queue on CUDA before it waits, so that a stop takes effect soon."""
+
+HOST_BYTES = 2 << 30
+"""For a batch on a device that shares the host's memory. Any batch is staged on the host."""
 
 
 def _stack(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
@@ -205,6 +209,31 @@ def _replayed(work: Callable[[], None], device: torch.device) -> Callable[[], No
         return graph.replay()
 
     return run
+
+
+class Batches:
+    """Trains many tiles at once on a device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def size(self, job: Job) -> int:
+        """As many tiles like this one as fit in half of the device's free memory."""
+        room, training_set = HOST_BYTES, job.training_set
+        if self.device.type == "cuda":
+            room = min(torch.cuda.mem_get_info(self.device)[0] // 2, 4 * HOST_BYTES)
+        points = training_set.row_batches.shape[1] * training_set.lane_batches.shape[1]
+        needed = sum(part.nbytes for part in training_set[1:]) + 40 * len(job.rates)
+        each = 2 * needed + 32 * points * sum(job.network.widths) + 128 * job.network.size
+        return max(room // each, 1)
+
+    def train(self, jobs: Sequence[Job], stop: np.ndarray) -> None:
+        alike = defaultdict(list)
+        for job in jobs:
+            points, _, rows, lanes = job.training_set
+            alike[len(points.rows), rows.shape[1], lanes.shape[1]].append(job)
+        for batch in alike.values():
+            train(batch, stop, self.device)
 
 
 def train(jobs: Sequence[Job], stop: np.ndarray, device: torch.device) -> int:

@@ -4,7 +4,6 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,17 +18,8 @@ from undula.fitting.training_sets import BATCH, interpolate, lines_of
 from undula.nn.soap import Soap
 
 BETWEEN = 0.5
-"""Points off the grid for each sample: the share that the tiled FKAN's lessons have."""
+"""Points off the grid for each sample: the share that the tiled FKAN trains on."""
 FIRST_LAYERS = ("fourier.", "layers.0.")
-
-
-class Tile(NamedTuple):
-    blueprint: Blueprint
-    weights: Tensor
-    error: float
-    """The sum of its squared errors, each weighted by the tile's share in that sample."""
-    flips: float
-    """The like count of samples on the wrong side of zero: a shape's wrong voxels."""
 
 
 def tile_table(targets: np.ndarray, spans: Sequence[Span], rng: np.random.Generator) -> np.ndarray:
@@ -50,7 +40,7 @@ def tile_table(targets: np.ndarray, spans: Sequence[Span], rng: np.random.Genera
 
 
 class TileBatch:
-    """The networks learn targets of about unit size. `tiles` folds that scale into `output`."""
+    """The networks learn targets of about unit size. `weights` folds that scale back in."""
 
     def __init__(
         self,
@@ -116,13 +106,12 @@ class TileBatch:
         seen = self.table[:, :rows, -1].sum(1) / self.table[..., -1].sum(1)
         return (torch.stack(sums).sum(0) / seen.clamp(min=1e-9)).cpu().numpy()
 
-    def tiles(self) -> list[Tile]:
+    def weights(self) -> np.ndarray:
+        """(tiles, parameters), in the stored order."""
         state = self._state([soap.weight for soap in self.optimisers.values()])
         state["output.weight"] = state["output.weight"] * self.spread
         state["output.bias"] = state["output.bias"] * self.spread[:, 0] + self.mean[:, 0]
-        flat = torch.cat([state[name].flatten(1) for name in self.blueprint.shapes], 1).cpu()
-        faults = self.measure().T.tolist()
-        return [Tile(self.blueprint, w, *fault) for w, fault in zip(flat, faults, strict=True)]
+        return torch.cat([state[n].flatten(1) for n in self.blueprint.shapes], 1).numpy(force=True)
 
     @staticmethod
     def _joined(tensors: Sequence[Tensor]) -> Tensor:

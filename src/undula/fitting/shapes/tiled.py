@@ -1,0 +1,136 @@
+"""The objective for a shape: the volume that its tiles misplace."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from undula.config import FitOptions
+from undula.errors import UndulaError
+from undula.fields.field import Frame
+from undula.fields.shape import ShapeField
+from undula.fields.tiling import Tiling
+from undula.fitting import tuning
+from undula.fitting.allocation import Allocator
+from undula.fitting.architectures import list_architectures
+from undula.fitting.driver import choose_threads
+from undula.fitting.executor import Executor
+from undula.fitting.interfaces import Objective, Target
+from undula.fitting.planner import Planner
+from undula.fitting.rate_distortion import InverseLaw
+from undula.fitting.shapes.sampler import ShapeSampler, find_patches
+from undula.fitting.sizing import bare_field, check_size, file_size
+from undula.fitting.tiles import Tile, joined
+from undula.geometry.narrow_band import NarrowBand
+from undula.geometry.voxels import Voxels
+
+LEAST_SIZE, PILOT_SIZE, USEFUL_SIZE = 100, 300, 700
+"""Parameters of a tile with surface. A budget with less than the last for each gets fewer tiles."""
+
+
+def ShapeFit(
+    voxels: Voxels, band: NarrowBand, frame: Frame, options: FitOptions, goal: float | None
+) -> Planner:
+    """The tiled FKAN for a shape, ready to run."""
+    executor = Executor(options.device, choose_threads(options))
+    return Planner(executor, MisplacedVolume(voxels, band, frame, options, goal), options)
+
+
+def choose_tiling(
+    shape: tuple[int, ...], band: NarrowBand, budget: float, expected: float
+) -> Tiling:
+    """A tile's side grows past 80 cells only if the budget demands it."""
+    side = float(np.clip(max(shape) / 12, 24, 48))
+    while True:
+        counts = tuple(max(1, round(size / side)) for size in shape)
+        tiling = Tiling(shape, counts, tuple(min(1.5, size / 2) for size in shape))
+        needed = 2 * len(tiling) + USEFUL_SIZE * len(find_patches(tiling, band.cells[::7]))
+        if (needed <= budget and (needed <= expected or side > 80)) or len(tiling) == 1:
+            return tiling
+        side *= 1.1
+
+
+class MisplacedVolume(Objective):
+    """A tile's error is in cells, and falls about in proportion to its size."""
+
+    schedule = tuning.SHAPES
+
+    def __init__(
+        self,
+        voxels: Voxels,
+        band: NarrowBand,
+        frame: Frame,
+        options: FitOptions,
+        goal: float | None,
+    ) -> None:
+        self.frame, self.options, self.goal, self.has_goal = frame, options, goal, bool(goal)
+        self.volume, self.samples = voxels.count(), math.prod(voxels.shape)
+        self.rounded = options.rounds_weights and bool(
+            options.size or (goal and not options.params)
+        )
+        usual = math.inf if options.size else 20_000 + len(band.cells) * (2 if goal else 0.5)
+        budget, affordable, expected = options.params or usual, math.inf, math.inf
+        if options.size:  # The least network takes up to 300 bytes, and a weight about 7 bits.
+            header = file_size(ShapeField(frame, bare_field(frame)), options)
+            check_size(header + 300, options)
+            affordable = 8 * (options.size - header) / 7
+        if self.rounded and goal:
+            # A loose goal needs few parameters, and few large tiles make better use of them.
+            offset = (1 - goal + 1e-9) * self.volume / len(band.cells)
+            expected = max(len(band.cells) * 0.003 / offset, 8 * USEFUL_SIZE)
+        tiling = choose_tiling(voxels.shape, band, min(budget - frame.size, affordable), expected)
+        self.sampler = ShapeSampler(voxels, band, tiling)
+        cells = np.zeros(len(tiling))
+        for index, record in self.sampler.records.items():
+            cells[index] = len(record.members)
+        self.model, self._active = InverseLaw(tiling, cells**0.6), cells > 0
+        # One sine layer follows a surface better than several do with as many parameters.
+        extents = np.divide(tiling.shape, tiling.counts).tolist()
+        self.architectures = list_architectures(extents, 1, depth=1)
+        sizes = np.array([network.size for network in self.architectures])
+        self.least_level = self._active * min(int(sizes.searchsorted(LEAST_SIZE)), len(sizes) - 1)
+        self.budget = budget - frame.size - len(tiling)
+        if (lacking := sizes[self.least_level].sum() - self.budget) > 0:
+            raise UndulaError(f"params is {budget}; this shape needs at least {budget + lacking}.")
+        self._last_miss, self._cleanings = 1.0, 0
+
+    def assemble(self, tiles: Sequence[Tile]) -> ShapeField:
+        return ShapeField(self.frame, joined(self.frame, self.sampler.tiling, tiles))
+
+    def pilot(self, allocator: Allocator, affordable: float) -> tuple[np.ndarray, float]:
+        total = min(PILOT_SIZE * self._active.sum(), 0.4 * affordable)
+        return allocator.levels(threshold := allocator.for_size(total, self._active)), threshold
+
+    def target(self, allocator: Allocator, tiles: Sequence[Tile], number: int) -> Target | None:
+        if not self.goal:
+            return Target(0)
+        allowed, miss = 1 - self.goal + 1e-9, 1 - self._iou()
+        if number and miss < 2 * allowed:  # Blending does better than tiles alone.
+            found = self.assemble(tiles).voxels(threads=self.options.threads)
+            miss = 1 - self.sampler.voxels.iou(found)
+        active, errors = self._active, allocator.measured
+        total = allocator.sizes[allocator.current[active]].sum()
+        # Even if it meets the goal, the pilot's faces are rough.
+        if number and miss <= 1 - self.goal:
+            # A speck costs the goal next to nothing, but it would be seen.
+            chosen, self._cleanings = active.copy(), self._cleanings + 1
+            chosen[active] = [record.strays > 0 for record in self.sampler.records.values()]
+            done = not chosen.any() or self._cleanings > 3
+            return None if done else Target(allocator.for_size(1.1 * total, active), chosen)
+        threshold = allocator.for_size(np.clip((miss / allowed) ** 0.4, 1.1, 2.5) * total, active)
+        chosen = active & ((errors >= errors[active].mean() / 2) | (not number))
+        chosen |= allocator.levels(threshold) > allocator.current
+        # Where little was gained, the rounding may be what is in the way.
+        stuck, self._last_miss = miss > 0.85 * self._last_miss and not self.options.size, miss
+        return Target(threshold, chosen, discount=3 if stuck else 1)
+
+    def rate_weight(self, allocator: Allocator, threshold: float) -> float:
+        return tuning.SHAPE_RATE_WEIGHT
+
+    def estimate(self, error: float) -> dict[str, float | None]:
+        return {"iou": self._iou()}
+
+    def _iou(self) -> float:
+        """If half of the wrong cells are missing and half are extra."""
+        wrong = math.fsum(record.wrong for record in self.sampler.records.values())
+        return float(np.clip(2 * self.volume / (self.volume + wrong / 2) - 1, 0, 1))
