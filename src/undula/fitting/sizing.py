@@ -31,7 +31,7 @@ def bare_field(frame: Frame) -> TiledField:
 
 def file_size(field: Field, options: FitOptions) -> int:
     """The most bytes that the field takes, once it has its report."""
-    scores: dict[str, float] = {"iou": math.pi / 3.2}
+    scores: dict[str, float] = {"iou": math.pi / 3.2, "coverage": 0.99873}
     if field.description.kind != "shape":
         scores = {
             "psnr": 10 * math.pi,

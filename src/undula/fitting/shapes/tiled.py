@@ -21,7 +21,7 @@ from undula.fitting.rate_distortion import InverseLaw
 from undula.fitting.shapes.sampler import ShapeSampler, find_patches
 from undula.fitting.sizing import bare_field, check_size, file_size
 from undula.fitting.tiles import Tile, joined
-from undula.geometry.narrow_band import NarrowBand
+from undula.geometry.narrow_band import NarrowBand, coverage
 from undula.geometry.voxels import Voxels
 
 LEAST_SIZE, PILOT_SIZE, USEFUL_SIZE = 100, 300, 700
@@ -107,7 +107,8 @@ class MisplacedVolume(Objective):
         allowed, miss = 1 - self.goal + 1e-9, 1 - self._iou()
         if number and miss < 2 * allowed:  # Blending does better than tiles alone.
             found = self.assemble(tiles).voxels(threads=self.options.threads)
-            miss = 1 - self.sampler.voxels.iou(found)
+            if (miss := 1 - self.sampler.voxels.iou(found)) <= allowed:
+                miss = max(miss, 1 - coverage(self.sampler.voxels, found))
         active, errors = self._active, allocator.measured
         total = allocator.sizes[allocator.current[active]].sum()
         # Even if it meets the goal, the pilot's faces are rough.
