@@ -16,14 +16,14 @@ from undula.fields.grids import format_shape
 from undula.fitting.checkpoint import Checkpoint
 from undula.fitting.distributed import DistributedExecutor
 from undula.fitting.driver import Fit, Progress, choose_threads, complete
-from undula.fitting.labels import LabelFit, is_label_map, wants_exact
+from undula.fitting.labels import LabelFit, exactness
 from undula.fitting.objective import SampleJudge
 from undula.fitting.problem import Problem
 from undula.fitting.shapes.objective import ShapeSubject
 from undula.fitting.sizing import file_size
 from undula.fitting.statistics import Statistics
 from undula.fitting.tiled import TiledFit
-from undula.formats.meshes import is_shape
+from undula.formats.meshes import MESH_SUFFIXES, is_shape
 from undula.runtime.processes import Processes
 from undula.signals import Signal
 
@@ -57,7 +57,7 @@ def fit(
     >>> field = undula.fit("photo.png", psnr=42)
     >>> field.report["psnr"], field.parameter_count
 
-    Where `mask` is zero or the source is NaN or masked, nothing was measured: the field fills in.
+    Where `mask` is zero, the field fills in. NaN, masked entries and fill values come back as such.
     Ctrl-C raises `Interrupted`, which carries the best field so far.
     """
     return open_subject(source, mask, parse_options(options)).fit(progress)
@@ -71,17 +71,27 @@ def parse_options(options: dict[str, Any]) -> FitOptions:
 
 
 def open_subject(source: Source, mask: Source | None, options: FitOptions) -> Subject:
-    if isinstance(source, np.ma.MaskedArray):
-        signal = read_signal(source.filled(0), options.channel_axis)
-        hidden = read_signal(np.ma.getmaskarray(source), options.channel_axis).samples.any(-1)
-        if mask is not None:
-            hidden = hidden | ~read_mask(mask, np.shape(hidden))
-        return SampledSubject(signal, np.asarray(~hidden), options)
-    if is_shape(source, options.channel_axis):
+    if is_shape(source, options.channel_axis) and not _keeps_cells(source, mask, options):
         return ShapeSubject(source, mask, options)
     return SampledSubject(
         read_signal(source, options.channel_axis, mask is not None, whole=False), mask, options
     )
+
+
+def _keeps_cells(source: Source, mask: Source | None, options: FitOptions) -> bool:
+    """Whether a shape is a boolean volume to keep exactly: no option asks for a network of it."""
+    in_file = isinstance(source, str | os.PathLike)
+    if Path(source).suffix.lower() in MESH_SUFFIXES if in_file else not hasattr(source, "dtype"):  # type: ignore[arg-type]
+        return False
+    if (
+        options.labels
+        or options.max_error is not None
+        or mask is not None
+        or np.ma.is_masked(source)
+    ):
+        return True
+    plain = options.default_goal and options.fused and not options.full_precision
+    return plain and options.labels is None
 
 
 class SampledSubject:
@@ -92,8 +102,8 @@ class SampledSubject:
         mask = None if mask is None else read_mask(mask, signal.description.shape)
         self.statistics, self.options = Statistics.take(signal, mask), options
         self.fingerprint = self.statistics.fingerprint
-        self.exact = wants_exact(self.statistics, options)
-        """Whether it comes back exact, though no option says so."""
+        self.exact = exactness(self.statistics, options)
+        """How it comes back exact, though no bound says so."""
 
     def pose(self) -> Problem:
         options = self.options
@@ -102,12 +112,14 @@ class SampledSubject:
         return Problem.pose(self.statistics, options)
 
     def fit(self, progress: Progress | None, runtime: Runtime = ALONE) -> Field:
-        options, problem = self.options, self.pose()
-        if self.exact and is_label_map(self.statistics):
+        options = self.options
+        if self.exact == "labels":
             labels = LabelFit(self.statistics)
-            if not options.size or file_size(labels.field(), options) <= options.size:
-                judge = SampleJudge(problem, options, corrects=False)
-                return complete(labels, options, self.fingerprint, judge, progress)
+            if not options.size or (size := file_size(labels.field(), options)) <= options.size:
+                return complete(labels, options, self.fingerprint, labels, progress)
+            if options.labels:
+                raise UndulaError(f"The labels take {size:,} bytes; give at least that size.")
+        problem = self.pose()
         fit, judge = start_fit(problem, options, runtime), SampleJudge(problem, options)
         return complete(fit, options, self.fingerprint, judge, progress)
 
@@ -125,7 +137,7 @@ def start_fit(problem: Problem, options: FitOptions, runtime: Runtime = ALONE) -
 def as_array(source: Any) -> np.ndarray:
     if isinstance(source, torch.Tensor):
         return (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
-    return source if isinstance(source, np.memmap) else np.asarray(source)
+    return source if isinstance(source, np.memmap | np.ma.MaskedArray) else np.asarray(source)
 
 
 def read_signal(
@@ -139,7 +151,7 @@ def read_signal(
 def read_mask(source: Source, shape: tuple[int, ...]) -> np.ndarray:
     """True where the mask is not zero. In a mask with alpha, clear pixels count as zero."""
     mask = read_signal(source)
-    marked, description = np.nan_to_num(mask.samples) != 0, mask.description
+    marked, description = np.nan_to_num(np.ma.filled(mask.samples, 0)) != 0, mask.description
     if description.shape == shape:
         return marked[..., :-1].any(-1) & marked[..., -1] if description.alpha else marked.any(-1)
     if description.arrange(marked).shape == shape:

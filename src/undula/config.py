@@ -50,6 +50,7 @@ class FitOptions:
         int, "N", "cells along a mesh's longest side (default 512)", above=7, most=4096
     )
     channel_axis: int | None = _option(int, "N", "the axis of an array that holds its channels")
+    labels: bool | None = _option(bool, None, "whether the values are classes (default: detect)")
     full_precision: bool = _option(bool, None, "keep the weights as floats", False)
     seed: int = _option(int, "N", "of the random initial weights", 0, above=-1, most=2**63 - 1)
     threads: int | None = _option(int, "N", "CPU threads (default: all)", above=0, most=1024)
@@ -65,6 +66,15 @@ class FitOptions:
             raise UndulaError(
                 "size needs the rounded weights of the default model; give params instead."
             )
+        if self.labels and (self.wants_network or self.iou):
+            raise UndulaError(
+                "Labels are kept exactly, with no network; leave out psnr, iou, params and the model."
+            )
+
+    @property
+    def wants_network(self) -> bool:
+        """Whether they ask for a lossy field even of a label map."""
+        return bool(self.psnr or self.params or not self.fused)
 
     @property
     def fused(self) -> bool:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import undula
-from undula.fields.field import Frame
+from undula.fields.frame import Frame
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
 from undula.kernels.network import Network

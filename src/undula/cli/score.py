@@ -48,7 +48,8 @@ def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:
     from undula import signals
     from undula.api import read_mask
     from undula.cli.stored import as_signal, open_stored
-    from undula.signals.metrics import psnr, ssim
+    from undula.fields.kept import FILL, OUTLIER
+    from undula.fitting.statistics import Statistics
 
     channel_axis = args.channel_axis
     if args.other.suffix.lower() == ".und":
@@ -57,8 +58,8 @@ def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:
             channel_axis = scored.description.channel_axis
     else:
         scored = signals.read(args.other, channel_axis)
-    reference = signals.read(args.reference, channel_axis, masked=bool(args.mask)).samples
-    other = scored.samples
+    source = signals.read(args.reference, channel_axis, masked=bool(args.mask))
+    reference, other = source.samples, scored.samples
     if reference.shape != other.shape or np.iscomplexobj(reference) != np.iscomplexobj(other):
         raise UndulaError(
             f"{args.reference} is {reference.dtype} {reference.shape} and {args.other} is "
@@ -71,18 +72,21 @@ def _score_samples(args: argparse.Namespace) -> dict[str, float | None]:
             f"{args.reference} is {reference.dtype} and {args.other} is {other.dtype}, so their "
             "values are on different scales; give two of the same depth."
         )
-    measured = ~np.isnan(reference).any(-1)
-    if args.mask:
-        measured &= read_mask(args.mask, measured.shape)
-    if not measured.any():
+    mask = read_mask(args.mask, source.description.shape) if args.mask else None
+    if mask is not None and not mask.any():
         raise UndulaError(f"{args.mask} leaves no sample to score; give another mask.")
-    reference = np.where(measured[..., None], reference, reference.dtype.type(0))
-    if not np.isfinite(other[measured]).all() or not np.isfinite(reference).all():
+    statistics = Statistics.take(source, mask)
+    ordinary = True if statistics.ordinary is None else np.asarray(statistics.ordinary)
+    if ((~np.isfinite(np.asarray(other)) | np.ma.getmask(other)) & ordinary).any():
         raise UndulaError(
-            f"{args.other} has NaN where {args.reference} has values, or those are infinite; "
+            f"{args.other} has NaN or a gap where {args.reference} has values; "
             "leave them out with --mask."
         )
-    return {
-        "psnr": psnr(reference, other, measured=measured),
-        "ssim": ssim(reference, other, measured=measured),
-    }
+    figures, _ = statistics.score(np.asarray(other))
+    scores = {"psnr": figures["psnr"], "ssim": figures["ssim"]}
+    if statistics.kept and (extremes := statistics.kept.only(FILL, OUTLIER)):
+        kinds, values = extremes.on_lattice([np.arange(size) for size in other.shape[:-1]])
+        scores["extremes_changed"] = int(
+            np.count_nonzero((kinds > 0) & (values != np.asarray(other)))
+        )
+    return scores

@@ -34,7 +34,7 @@ def describe_signal(summary: dict[str, Any]) -> str:
         text += f", {summary['channels']} channel{'s' * (summary['channels'] > 1)}"
         text += f" on axis {summary['channel_axis']}" * (summary["kind"] == "array")
     if filled := summary.get("filled"):
-        text += f", {filled:,} samples ({filled / math.prod(summary['shape']):.1%}) filled in"
+        text += f", {filled:,} samples ({filled / math.prod(summary['shape']):.1%}) not measured"
     return text
 
 
@@ -43,4 +43,9 @@ def describe_quality(scores: dict[str, Any]) -> str:
     forms["max_error"] = "largest error {:.4g}"
     forms["chamfer"] = "Chamfer distance {:.3g}"
     parts = [form.format(scores[key]) for key, form in forms.items() if scores.get(key) is not None]
-    return "exact" if scores.get("psnr", 0) is None else ", ".join(parts)
+    if scores.get("modified"):
+        return "not measured, as the weights changed after the fit"
+    parts = ["exact"] if scores.get("psnr", 0) is None else parts
+    if changed := scores.get("extremes_changed"):
+        return f"{', '.join(parts)} but for {changed:,} extreme values, which differ"
+    return ", ".join(parts)

@@ -62,7 +62,7 @@ class Comparison:
             with watch(f"{path.name}, {contender.name}") as progress:
                 own = open_subject(path, None, contender.options)
                 if isinstance(own, SampledSubject):
-                    own.exact = False  # It is the networks that are compared.
+                    own.exact = None  # It is the networks that are compared.
                 record, field = run_trial(contender, own, self._fits, progress)
             records.append(record)
             shown[contender.name] = (

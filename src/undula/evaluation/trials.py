@@ -101,7 +101,7 @@ def dct_trial(
     record = {
         "model": "dct",
         "psnr": decibels(1.0, float(errors.mean())),
-        "ssim": ssim(problem.samples, rendered, problem.peak, problem.measured),
+        "ssim": ssim(problem.samples, rendered, problem.peak, problem.ordinary),
         "reached": problem.goal and problem.goal.excess(errors) <= 1,
         "parameters": int(bands.sizes[kept]),
         "trained_parameters": 0,

@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undula.fields.field import Field, Frame
+from undula.fields.field import Field
+from undula.fields.frame import Frame
 from undula.fields.tiling import Tiling, rise
 from undula.signals import Grid
 from undula.signals.windows import Block, Windowed
@@ -79,8 +80,32 @@ class CorrectedField(Field):
             )
         return total
 
-    def windows(self, grid: Grid, threads: int | None = None) -> Windowed:
-        smooth, (places, values) = super().windows(grid, threads), self.patches
+    def _values(self, indices: Tensor, dtype: torch.dtype) -> Tensor:
+        """A patch adds what its sample lacks, and fades out as a correction does."""
+        values, (places, patches) = super()._values(indices, dtype), self.patches
+        if not len(places):
+            return values
+        shape, channels = self.description.shape, self.description.channels
+        inside = indices.clamp(indices.new_zeros(1), indices.new_tensor(shape) - 1)
+        below = inside.detach().nan_to_num().floor()
+        rises, first = rise(inside - below).to(dtype), below.long().numpy(force=True)
+        for corner in itertools.product((0, 1), repeat=len(shape)):
+            share = torch.where(rises.new_tensor(corner) > 0, rises, 1 - rises).prod(1, True)
+            at = np.minimum(first + corner, np.subtract(shape, 1))
+            flat = np.ravel_multi_index(at.T, shape)[:, None] * channels + np.arange(channels)
+            found = places.searchsorted(flat).clip(max=len(places) - 1)
+            hit = (places[found] == flat) & (share.numpy(force=True) > 0)
+            if len(rows := np.flatnonzero(hit.any(1))):
+                wanted = values.new_tensor(
+                    patches[found[rows]].astype(np.result_type(patches, float))
+                )
+                lack = wanted - super()._values(indices.new_tensor(at[rows]), dtype)
+                lack = lack * share[rows] * share.new_tensor(hit[rows])
+                values = values.index_add(0, torch.as_tensor(rows, device=values.device), lack)
+        return values
+
+    def gapless(self, grid: Grid, threads: int | None = None) -> Windowed:
+        smooth, (places, values) = super().gapless(grid, threads), self.patches
         if any(step > 1 for step in grid.step) or not len(places):
             return smooth
         shape = (*self.description.shape, self.description.channels)

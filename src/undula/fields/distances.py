@@ -9,7 +9,8 @@ from functools import reduce
 
 import numpy as np
 
-from undula.fields.field import Field, Frame
+from undula.fields.field import Field
+from undula.fields.frame import Frame
 from undula.fields.tiled import TiledField
 
 Lines = Sequence[np.ndarray]

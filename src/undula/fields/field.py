@@ -2,10 +2,11 @@
 
 import itertools
 import os
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,9 +17,10 @@ from torch import Tensor, nn
 
 from undula import signals
 from undula.errors import UndulaError
-from undula.fields.alpha import AlphaPins
+from undula.fields.frame import Frame
 from undula.fields.grids import Region, View
-from undula.fields.rendering import TileValues, blend, tiles_near
+from undula.fields.kept import FILL
+from undula.fields.rendering import TileValues, blend, reduced_by_alpha, tiles_near
 from undula.fields.tiling import Tiling
 from undula.signals import Description, Grid
 from undula.signals.windows import Block, Windowed
@@ -26,51 +28,16 @@ from undula.storage.container import Container, write_container
 
 CHUNK = 8192
 """Points that go through a network at once."""
+FIGURES = "psnr", "ssim", "max_error", "iou", "chamfer"
+"""The entries of a report that hold only for the weights that they were measured on."""
 
 
-@dataclass(frozen=True)
-class Frame:
-    """What lies between a field's networks and the source: values = offset + scale * output."""
-
-    description: Description
-    offset: np.ndarray
-    scale: np.ndarray
-    """float64, one for each component, so that the networks' float32 is spent on the detail."""
-    pins: AlphaPins | None = None
-    placement: np.ndarray | None = None
-    """float64 (2, axes), if points have units of their own: point = [0] + [1] * index."""
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"offset": self.offset, "scale": self.scale, "placement": self.placement}
-        arrays["alpha runs"] = self.pins.runs if self.pins else None
-        return {name: array for name, array in arrays.items() if array is not None}
-
-    @property
-    def size(self) -> int:
-        return sum(array.size for array in self.arrays().values())
-
-    def samples(self, outputs: np.ndarray, grid: Grid, block: Block) -> np.ndarray:
-        """From the networks' outputs on a block of the grid."""
-        samples = self.description.cast(self.offset + self.scale * outputs)
-        if self.pins:
-            self.pins.apply(samples[..., -1], self.description.shape, grid, block)
-        return samples
-
-    @classmethod
-    def from_container(cls, container: Container) -> Self:
-        description = Description.from_json(container.header["description"])
-        offset, scale = (
-            container.arrays[name].astype(np.float64).reshape(description.components)
-            for name in ("offset", "scale")
-        )
-        runs = container.arrays.get("alpha runs")
-        pins = None if runs is None else AlphaPins(runs)
-        if pins and (pins.runs.dtype.kind != "u" or pins.pixels != np.prod(description.shape)):
-            raise ValueError("its alpha runs do not cover the image")
-        placement = container.arrays.get("placement")
-        if placement is not None:
-            placement = placement.astype(np.float64).reshape(2, len(description.shape))
-        return cls(description, offset, scale, pins, placement)
+def as_points(points: Any, device: torch.device) -> Tensor:
+    """Python's floats are float64, which PyTorch would round to its default dtype."""
+    if not isinstance(points, Tensor):
+        points = torch.tensor(np.ascontiguousarray(points).reshape(np.shape(points)))
+    narrow = device.type == "mps" and points.dtype == torch.float64
+    return points.to(device, torch.float32 if narrow else None)
 
 
 class Field(nn.Module, ABC):
@@ -88,10 +55,31 @@ class Field(nn.Module, ABC):
     def __init__(self, frame: Frame, tiling: Tiling) -> None:
         super().__init__()
         self.frame, self.tiling = frame, tiling
-        self.report: dict[str, Any] = {}
-        """How it was made and its measured quality, as `undula info` shows them."""
+        self._report: dict[str, Any] = {}
+        self._reported_weights: int | None = None
         self.seconds: float | None = None
         """How long the fit took. It is not saved, so that equal fits give equal bytes."""
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """How it was made and its measured quality, as `undula info` shows them.
+
+        Once the weights have changed, it has `modified` in place of the quality.
+        """
+        if self._reported_weights in (None, self._checksum()):
+            return self._report
+        rest = {key: value for key, value in self._report.items() if key not in FIGURES}
+        return rest | {"reached": None, "fingerprint": None, "modified": True}
+
+    @report.setter
+    def report(self, report: dict[str, Any]) -> None:
+        self._report, self._reported_weights = report, self._checksum()
+
+    def _checksum(self) -> int:
+        total = 0
+        for weights in self.state_dict().values():
+            total = zlib.crc32(weights.to("cpu", torch.float32).contiguous().numpy().data, total)
+        return total
 
     @abstractmethod
     def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
@@ -144,7 +132,7 @@ class Field(nn.Module, ABC):
 
     def forward(self, points: Tensor | np.ndarray) -> Tensor:
         weights = next(self.parameters())
-        points = torch.as_tensor(points, device=weights.device)
+        points = as_points(points, weights.device)
         axes = len(self.tiling.shape)
         if points.ndim == 0 or points.shape[-1] != axes or points.is_complex():
             raise UndulaError(
@@ -153,12 +141,23 @@ class Field(nn.Module, ABC):
         dtype = torch.float64 if points.dtype == torch.float64 else weights.dtype
         # Past 2^24 samples, float32 cannot tell neighbouring indices apart.
         exact = torch.float32 if points.device.type == "mps" else torch.float64
-        outputs = self._blend(self.indices(points.reshape(-1, axes).to(exact)), dtype)
+        indices = self.indices(points.reshape(-1, axes).to(exact))
+        values = self._values(indices, dtype)
+        if self.frame.kept:
+            kinds, kept = self.frame.kept.at_points(indices.numpy(force=True))
+            extreme = torch.as_tensor(kinds >= FILL, device=values.device)
+            kept = kept.astype(np.result_type(kept, float))
+            values = torch.where(extreme, values.new_tensor(kept), values)
+        return values.reshape(*points.shape[:-1], self.description.channels)
+
+    def _values(self, indices: Tensor, dtype: torch.dtype) -> Tensor:
+        """The model's values (n, channels) at index coordinates (n, axes)."""
+        outputs = self._blend(indices, dtype)
         offset, scale = (outputs.new_tensor(a) for a in (self.frame.offset, self.frame.scale))
         values = offset + scale * outputs
         if self.description.components != self.description.channels:
-            values = torch.complex(values[:, 0::2], values[:, 1::2])
-        return values.reshape(*points.shape[:-1], self.description.channels)
+            return torch.complex(values[:, 0::2], values[:, 1::2])
+        return values
 
     def indices(self, points: Tensor) -> Tensor:
         """Points (n, axes) as index coordinates within the field's span."""
@@ -205,32 +204,55 @@ class Field(nn.Module, ABC):
         shape: Sequence[int] | None = None,
         region: Region | None = None,
         resolution: int | None = None,
+        fill_gaps: bool = False,
     ) -> np.ndarray:
         """Sample the field, in the source's dtype, units and layout.
 
         `region` is a (start, stop) for each axis, in the source's samples. The size is set by
         `scale`, `shape`, or `resolution` along the longest side. Scaling down filters, so that
-        nothing aliases.
+        nothing aliases. Missing values come back as they were marked, unless `fill_gaps`.
         """
         grid = View(scale, shape, resolution, region).grid(self.description)
-        return self.description.arrange(self.sample(grid))
+        return self.description.arrange(self.sample(grid, fill_gaps=fill_gaps))
 
     def export(self, path: Path, view: View) -> dict[str, Any]:
         """Render to a file. Returns its `shape`, and a `notice` of what its format cannot keep."""
         grid = view.grid(self.description)
         notice = signals.check_writable(path, self.description, grid)
-        signals.write_windows(path, self.windows(grid), self.description, grid)
+        if self.frame.masks and not view.fill_gaps:
+            signals.write(path, self.sample(grid), self.description, grid)
+        else:
+            samples = self.windows(grid, fill_gaps=view.fill_gaps)
+            signals.write_windows(path, samples, self.description, grid)
         return {"shape": grid.shape, "notice": notice}
 
-    def sample(self, grid: Grid, threads: int | None = None) -> np.ndarray:
+    def sample(self, grid: Grid, threads: int | None = None, fill_gaps: bool = False) -> np.ndarray:
         """Samples (*grid.shape, channels). Memory beyond the result's own is bounded."""
         signals.check_output_size(grid.shape, self.description.channels)
-        return np.asarray(self.windows(grid, threads))
+        samples = np.asarray(self.windows(grid, threads, fill_gaps))
+        if fill_gaps or not self.frame.masks:
+            return samples
+        mask = Windowed(
+            samples.shape, np.dtype(bool), len(grid.shape), partial(self.frame.mask, grid)
+        )
+        return np.ma.MaskedArray(samples, np.asarray(mask))
 
-    def windows(self, grid: Grid, threads: int | None = None) -> Windowed:
-        """The samples, rendered where they are read."""
+    def windows(self, grid: Grid, threads: int | None = None, fill_gaps: bool = False) -> Windowed:
+        """The samples, rendered where they are read. They carry markers, but no mask."""
+        smooth = self.gapless(grid, threads)
+        return self._windowed(grid, lambda b: self.frame.restore(smooth[b], grid, b, fill_gaps))
+
+    def gapless(self, grid: Grid, threads: int | None = None) -> Windowed:
+        """The samples as the model gives them, without the values that the frame keeps."""
+        frame = self.frame
+        if self.description.alpha and max(grid.step) > 1:
+            fine = partial(self.gapless, threads=threads)
+            values = partial(reduced_by_alpha, fine, self.description.shape, grid)
+            return self._windowed(grid, lambda block: frame.cast(values(block), grid, block))
         outputs = self.outputs(grid, threads)
-        return self._windowed(grid, lambda block: self.frame.samples(outputs[block], grid, block))
+        return self._windowed(
+            grid, lambda block: frame.cast(frame.offset + frame.scale * outputs[block], grid, block)
+        )
 
     def outputs(self, grid: Grid, threads: int | None = None) -> Windowed:
         """The blend of the tiles' outputs (*grid.shape, components), where it is read."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from undula.errors import UndulaError, reading
 from undula.fields.corrected import CorrectedField
-from undula.fields.field import Field, Frame
+from undula.fields.field import Field
+from undula.fields.frame import Frame
 from undula.fields.grids import View
 from undula.fields.labels import LabelField
 from undula.fields.modules import ModuleField

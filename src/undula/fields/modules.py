@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from undula.fields.field import Field, Frame
+from undula.fields.field import Field
+from undula.fields.frame import Frame
 from undula.fields.rendering import TileValues
 from undula.fields.tiling import Tiling
 from undula.fields.weights import read_weights, rounded, weight_arrays

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from undula.fields.tiling import Tiling
 from undula.signals import Grid
-from undula.signals.windows import Block
+from undula.signals.windows import Block, Windowed, blocks
 
 TileValues = Callable[[int, Sequence[np.ndarray]], np.ndarray]
 """A tile's number and its local coordinates on each axis -> values (*lattice, components)."""
@@ -76,6 +76,37 @@ def blend(
         for parts, values in zip(group, pool.map(contribution, group), strict=True):
             out[tuple(part.target for part in parts)] += values
     return out
+
+
+def reduced_by_alpha(
+    render: Callable[[Grid], Windowed], shape: tuple[int, ...], grid: Grid, block: Block
+) -> np.ndarray:
+    """A picture's values on a block of a coarser grid, with colours weighted by their opacity.
+
+    `render` gives its samples on any grid that is no coarser than the source's `shape`.
+    """
+    lines, filters = [], []
+    for axis, (cut, step) in enumerate(zip(block, grid.step, strict=True)):
+        at = outputs = grid.positions(axis, cut)
+        matrix = sparse.eye_array(len(at), format="csc")
+        if step > 1:
+            first = max(np.ceil(outputs[0] - LOBES * step), 0)
+            at = np.arange(first, min(outputs[-1] + LOBES * step, shape[axis]))
+            matrix = _filter(at, np.ones(len(at)), outputs, step)
+            matrix.data /= matrix.sum(1)[matrix.indices]
+        lines.append((len(at), float(at[0]), min(step, 1)))
+        filters.append(matrix)
+    fine, sums = render(Grid(*zip(*lines, strict=True))), np.zeros(())
+    for part in blocks(fine.shape):
+        values = fine[part].astype(np.float32)
+        values = np.concatenate([values[..., :-1] * values[..., -1:], values], -1)
+        for axis, (matrix, cut) in enumerate(zip(filters, part, strict=True)):
+            values = along(axis, matrix[:, cut], values)
+        sums = sums + values
+    weighted, plain = np.split(sums, [fine.shape[-1] - 1], -1)
+    visible = plain[..., -1:] > (0.5 if fine.dtype.kind in "iu" else 1e-3)
+    np.divide(weighted, plain[..., -1:], out=plain[..., :-1], where=visible)
+    return plain
 
 
 def tiles_near(tiling: Tiling, grid: Grid) -> np.ndarray:

@@ -16,7 +16,8 @@ from torch import Tensor
 from undula import signals
 from undula.errors import UndulaError
 from undula.fields.distances import Sampler
-from undula.fields.field import Field, Frame
+from undula.fields.field import Field, as_points
+from undula.fields.frame import Frame
 from undula.fields.grids import Region, View
 from undula.fields.rendering import TileValues
 from undula.fields.tiling import Tiling
@@ -72,7 +73,7 @@ class ShapeField(Field):
 
     def forward(self, points: Tensor | np.ndarray) -> Tensor:
         distances = super().forward(points)
-        points = torch.as_tensor(points, device=distances.device)
+        points = as_points(points, distances.device)
         points = points.to(torch.float32 if points.device.type == "mps" else torch.float64)
         origin, step = points.new_tensor(self.frame.placement)
         cells = (points - origin) / step + 0.5
@@ -106,7 +107,7 @@ class ShapeField(Field):
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
             return Voxels.from_blocks(grid.shape, blocks(pool))
 
-    def windows(self, grid: Grid, threads: int | None = None) -> Windowed:
+    def gapless(self, grid: Grid, threads: int | None = None) -> Windowed:
         voxels = self.voxels(grid, threads)
 
         def read(block: Block) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from undula.fields.field import Field, Frame
+from undula.fields.field import Field
+from undula.fields.frame import Frame
 from undula.fields.rendering import TileValues
 from undula.fields.tiling import Tiling
 from undula.fields.weights import read_weights, rounded, weight_arrays

@@ -100,8 +100,8 @@ def _corrector(
 
     def misses(found: np.ndarray, block: Block, bound: float) -> np.ndarray:
         """Where these outputs are off by more: here, or on a machine whose arithmetic differs."""
-        known = True if problem.measured is None else problem.measured[block][..., None]
-        extremes = (frame.samples(found + error, grid, block) for error in (-MARGIN, MARGIN))
+        known = True if problem.ordinary is None else problem.ordinary[block]
+        extremes = (frame.samples(found + error, grid, block, True) for error in (-MARGIN, MARGIN))
         return known & np.any([deviations(problem.samples[block], e) > bound for e in extremes], 0)
 
     def make(step: float, bound: float | None) -> CorrectedField:
@@ -111,8 +111,13 @@ def _corrector(
         places, values = [], []
         for block in blocks(shape):
             found, wanted = outputs[block], problem.samples[block]
-            residuals = (to_values(wanted) - frame.offset) / scale - found
-            needed = misses(found, block, bound or 0).repeat(parts, -1) & (steps > 0)
+            values_wanted = to_values(wanted)
+            if problem.ordinary is not None:
+                unwanted = ~problem.ordinary[block].repeat(parts, -1)
+                values_wanted[unwanted] = (frame.offset + frame.scale * found)[unwanted]
+            residuals = (values_wanted - frame.offset) / scale - found
+            # Under a bound the function itself must be near, also where clipping would hide a miss.
+            needed = (bound is not None or misses(found, block, 0).repeat(parts, -1)) & (steps > 0)
             counts[block] = needed * np.rint(residuals / np.maximum(steps, FINEST)).clip(
                 -most, most
             )

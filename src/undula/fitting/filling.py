@@ -30,16 +30,16 @@ def filled(values: Samples, measured: Samples) -> Samples:
     side = 2
     while math.prod(cells := [-(-size // side) for size in shape]) * components > BLOCK_VALUES:
         side *= 2
-    sums = np.zeros((*cells, components + 1), np.float32)
+    sums = np.zeros((*cells, 2 * components), np.float32)
     for block in blocks(values.shape):
-        known = measured[block][..., None]
+        known = measured[block]
         part = np.concatenate([values[block] * known, known], -1)
         places = [np.arange(cut.start, cut.stop) // side for cut in block]
         for axis, place in enumerate(places):
             part = np.add.reduceat(part, np.flatnonzero(np.diff(place, prepend=-1)), axis)
         sums[tuple(slice(place[0], place[-1] + 1) for place in places)] += part
-    covered = sums[..., -1] > 0
-    coarse = np.moveaxis(fill(sums[..., :-1] / sums[..., -1:].clip(1), covered), -1, 0)
+    sums, counts = np.split(sums, 2, -1)
+    covered, coarse = counts > 0, fill(sums / counts.clip(1), counts > 0)
 
     def read(block: Block) -> np.ndarray:
         part, known = values[block], measured[block]
@@ -47,37 +47,35 @@ def filled(values: Samples, measured: Samples) -> Samples:
             return part
         at = np.mgrid[block]
         deep = ~covered[tuple(at // side)]
-        centres = (at[:, deep] + 0.5) / side - 0.5
-        part[deep] = np.transpose(
-            [map_coordinates(c, centres, order=1, mode="nearest") for c in coarse]
-        )
-        return fill(part, known | deep) if (known | deep).any() else part
+        for component in range(components):
+            centres = (at[:, deep[..., component]] + 0.5) / side - 0.5
+            part[deep[..., component], component] = map_coordinates(
+                coarse[..., component], centres, order=1, mode="nearest"
+            )
+        return fill(part, known | deep)
 
     return replace(values, read=read)
 
 
 def fill(values: np.ndarray, measured: np.ndarray) -> np.ndarray:
-    """Replace `values` (*axes, components) where `measured` (*axes) is false."""
-    components = np.moveaxis(values, -1, 0)
-    return np.stack([_fill(np.where(measured, part, 0), measured) for part in components], -1)
+    """Replace `values` (*axes, components) where `measured`, of the same shape, is false."""
+    pairs = zip(np.moveaxis(values, -1, 0), np.moveaxis(measured, -1, 0), strict=True)
+    return np.stack([_fill(np.where(known, part, 0), known) for part, known in pairs], -1)
 
 
 def surface_through(reading: sparse.csr_array, values: np.ndarray, guess: np.ndarray) -> np.ndarray:
-    """Refine `guess` (*axes, components) so that `reading @ surface` is near `values`."""
+    """Refine `guess` (*axes) so that `reading @ surface` is near `values`."""
 
     def force(surface: np.ndarray) -> np.ndarray:
         pull = reading.T @ (reading @ surface.ravel())
         return pull.reshape(surface.shape) + 0.003 * _bending(surface)
 
-    surfaces = [
-        part + _solve(force, (reading.T @ known).reshape(part.shape) - force(part), 4 * ITERATIONS)
-        for part, known in zip(np.moveaxis(guess, -1, 0), values.T, strict=True)
-    ]
-    return np.stack(surfaces, -1, dtype=np.float32)
+    load = (reading.T @ values).reshape(guess.shape) - force(guess)
+    return guess + _solve(force, load, 4 * ITERATIONS)
 
 
 def _fill(values: np.ndarray, measured: np.ndarray) -> np.ndarray:
-    if measured.all():
+    if measured.all() or not measured.any():
         return values
     block = tuple(min(size, 2) for size in values.shape)
     counts = block_reduce(measured.astype(np.float32), block)

@@ -43,8 +43,8 @@ def fit_points(
 ) -> Field:
     """Fit a field to `values` (n,) or (n, channels) at `points` (n, axes), in any units.
 
-    The field spans the points' bounding box and takes points in the same units. Rows whose value is
-    NaN are left out. The options are those of `undula.fit`, for the tiled FKAN.
+    The field spans the points' bounding box and takes points in the same units. A value that is
+    NaN, masked or a fill value is left out. The options are those of `undula.fit`, for the tiled FKAN.
     """
     parsed = parse_options(options)
     for name in parsed.recipe().keys() - set(OPTIONS):
@@ -57,13 +57,15 @@ def fit_points(
 
     # As a signal with one axis, the samples give the goal and the normalisation.
     listed = Description("array", (len(samples),), samples.shape[1], 1, samples.dtype.name)
-    base = Problem.pose(Statistics.take(Signal(samples, listed)), parsed).whole()
+    statistics = Statistics.take(Signal(samples, listed), outliers=False)
+    base = Problem.pose(statistics, parsed).whole()
     description = replace(listed, shape=shape, channel_axis=None if bare else len(shape))
     indices = (points - low) / step
-    frame = replace(base.frame, description=description, placement=np.stack([low, step]))
-    surface = _surface(indices, base.targets, shape)
+    frame = replace(base.frame, description=description, placement=np.stack([low, step]), kept=None)
+    known = np.ones(samples.shape, bool) if base.ordinary is None else base.ordinary
+    surface, targets = _surface(indices, base.targets, statistics.by_component(known), shape)
     problem = _PointProblem(base.statistics, frame, surface, base.goal, base.level, None, points)
-    fit = TiledFit(problem, parsed, lambda t: _PointSampler(problem, t, indices, base.targets))
+    fit = TiledFit(problem, parsed, lambda t: _PointSampler(problem, t, indices, targets))
     fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:24]
     return complete(
         fit, parsed, fingerprint, SampleJudge(problem, parsed, corrects=False), progress
@@ -83,25 +85,36 @@ def _checked(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nda
         raise UndulaError(f"The points have {points.shape[1]} axes; give 1 to {MAX_AXES}.")
     if points.dtype.kind not in "iuf" or not np.isfinite(points).all():
         raise UndulaError("The points are not all finite real numbers; remove the others.")
+    if np.ma.isMaskedArray(values):
+        values = values.astype(np.result_type(values, np.float32)).filled(np.nan)
     if values.dtype.kind not in "biufc" or np.isinf(values).any():
         raise UndulaError("The values are not all finite numbers; mark the others with NaN.")
-    measured = ~np.isnan(values).any(1)
+    measured = ~np.isnan(values).all(1)
     if not measured.any():
         raise UndulaError("Every value is NaN; leave some to fit.")
     return points[measured].astype(np.float64), values[measured], bare
 
 
-def _surface(indices: np.ndarray, targets: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Smooth values on the grid whose multilinear interpolation passes by the points."""
+def _surface(
+    indices: np.ndarray, targets: np.ndarray, known: np.ndarray, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Smooth values on the grid whose multilinear interpolation passes by the known targets.
+
+    With them come the targets, where that interpolation stands in for those not known.
+    """
     below = np.floor(indices).astype(int)
     corners = [below + corner for corner in itertools.product((0, 1), repeat=len(shape))]
     weights = np.concatenate([(1 - np.abs(indices - corner)).prod(1) for corner in corners])
     cells = np.ravel_multi_index(tuple(np.concatenate(corners).T), shape, mode="clip")
     rows = np.tile(np.arange(len(indices)), len(corners))
     reading = sparse.csr_array((weights, (rows, cells)), (len(indices), math.prod(shape)))
-    mass = reading.sum(0).reshape(*shape, 1)
-    means = (reading.T @ targets).reshape(*shape, -1) / np.maximum(mass, 1e-9)
-    return surface_through(reading, targets, fill(means.astype(np.float32), mass[..., 0] > 1e-9))
+    mass = (reading.T @ known.astype(float)).reshape(*shape, -1)
+    means = (reading.T @ (targets * known)).reshape(*shape, -1) / np.maximum(mass, 1e-9)
+    surface = fill(means.astype(np.float32), mass > 1e-9)
+    for n, rows in enumerate(known.T):
+        surface[..., n] = surface_through(reading[rows], targets[rows, n], surface[..., n])
+    between = reading @ surface.reshape(-1, targets.shape[1])
+    return surface, np.where(known, targets, between.astype(np.float32))
 
 
 @dataclass(frozen=True)

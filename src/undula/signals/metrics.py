@@ -1,6 +1,6 @@
 """PSNR and SSIM of samples (*axes, channels), a block at a time so that float64 costs no memory.
 
-They count the samples that are `measured`: by default, those where the reference is not NaN.
+They count what is `measured`, by sample or by value: by default, the reference's values but NaN.
 """
 
 import math
@@ -17,6 +17,8 @@ SSIM_WINDOW = 11
 class Differences(NamedTuple):
     errors: np.ndarray
     """Each channel's mean squared error over the squared peak."""
+    mean: float
+    """The same over all values."""
     worst: float
     """The largest error of any value."""
     ssim: float | None
@@ -53,23 +55,47 @@ def differences(
     """None for `measured` means all. SSIM is measured only with `structure`."""
     axes = [n for n, size in enumerate(reference.shape[:-1]) if structure and size >= SSIM_WINDOW]
     margins = [(SSIM_WINDOW - 1) * (axis in axes) for axis in range(reference.ndim - 1)]
-    squares, count, worst, similarity, windows = np.zeros(reference.shape[-1]), 0, 0.0, 0.0, 0
+    channels = reference.shape[-1]
+    squares, counts = np.zeros(channels), np.zeros(channels, np.int64)
+    worst, similarity, windows = 0.0, 0.0, 0
     for block in blocks(reference.shape):
         wide = tuple(slice(cut.start, cut.stop + m) for cut, m in zip(block, margins, strict=True))
         core = tuple(slice(cut.stop - cut.start) for cut in block)
-        x, y = reference[wide], other[wide]
-        known = np.ones(x.shape[:-1], bool) if measured is None else measured[wide]
-        errors = deviations(x[core], y[core])
-        errors = errors.reshape(-1, len(squares)) if measured is None else errors[known[core]]
-        worst, count = max(worst, float(errors.max(initial=0))), count + len(errors)
-        errors /= peak
-        squares += np.einsum("ij,ij->j", errors, errors)
-        if axes and (whole := minimum_filter(known, SSIM_WINDOW, mode="constant", axes=axes)).any():
-            for channel in range(len(squares)):
+        x, y, known = reference[wide], other[wide], None
+        if measured is None:
+            counts += x[core].size // channels
+        else:
+            known = np.broadcast_to(measured[wide].reshape(*x.shape[:-1], -1), x.shape)
+            x, y = (np.where(known, samples, samples.dtype.type(0)) for samples in (x, y))
+            counts += np.einsum("ij->j", known[core].reshape(-1, channels), dtype=np.int64)
+        if not (same := np.array_equal(x, y)):
+            errors = deviations(x[core], y[core]).reshape(-1, channels)
+            worst = max(worst, float(errors.max()))
+            errors /= peak
+            squares += np.einsum("ij,ij->j", errors, errors)
+        for channel in range(channels if axes else 0):
+            whole = _whole_windows(
+                x.shape[:-1], known if known is None else known[..., channel], axes
+            )
+            windows += (count := int(np.count_nonzero(whole)))
+            if same or not count:
+                similarity += count
+            else:
                 pair = (_real(samples[..., channel]) / peak for samples in (x, y))
-                found = _similarities(next(pair), next(pair), whole, axes)
-                similarity, windows = similarity + float(found.sum()), windows + found.size
-    return Differences(squares / count, worst, similarity / windows if windows else None)
+                similarity += float(_similarities(next(pair), next(pair), whole, axes).sum())
+    mean = float(squares.sum() / counts.sum())
+    return Differences(
+        squares / counts.clip(1), mean, worst, similarity / windows if windows else None
+    )
+
+
+def _whole_windows(shape: tuple[int, ...], known: np.ndarray | None, axes: list[int]) -> np.ndarray:
+    """The centres of the windows that hold only measured samples."""
+    if known is not None:
+        return minimum_filter(known, SSIM_WINDOW, mode="constant", axes=axes)
+    whole, half = np.zeros(shape, bool), SSIM_WINDOW // 2
+    whole[*(slice(half, -half) if n in axes else slice(None) for n in range(len(shape)))] = True
+    return whole
 
 
 def psnr(
@@ -80,7 +106,7 @@ def psnr(
 ) -> float | None:
     """Peak signal-to-noise ratio in dB, or None for an exact match."""
     peak, measured = _defaults(reference, peak, measured)
-    return decibels(1.0, float(differences(reference, other, peak, measured).errors.mean()))
+    return decibels(1.0, differences(reference, other, peak, measured).mean)
 
 
 def ssim(
@@ -118,7 +144,7 @@ def _similarities(x: np.ndarray, y: np.ndarray, where: np.ndarray, axes: list[in
 def _defaults(
     reference: np.ndarray, peak: float | None, measured: np.ndarray | None
 ) -> tuple[float, np.ndarray]:
-    measured = ~np.isnan(reference).any(-1) if measured is None else measured
+    measured = ~np.isnan(reference) if measured is None else measured
     if peak is None:
         peak = peak_of(reference if measured.all() else reference[measured])
     return peak or 1.0, measured

@@ -85,6 +85,21 @@ class Description:
         """Real numbers a sample."""
         return self.channels * (2 if np.dtype(self.dtype).kind == "c" else 1)
 
+    @property
+    def fill_value(self) -> np.generic | None:
+        """The number that the source declares to mean "not measured", if a sample can hold it."""
+        fill, dtype = self.metadata.get("fill_value"), np.dtype(self.dtype)
+        if fill is None or isinstance(fill, str) or dtype.kind == "b":
+            return None
+        if dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            return dtype.type(fill) if limits.min <= fill <= limits.max and not fill % 1 else None
+        return (
+            self.cast(np.array([fill, 0.0]))[0]
+            if dtype.kind == "c"
+            else saturate(np.array([fill], float), dtype)[0]
+        )
+
     def cast(self, values: np.ndarray) -> np.ndarray:
         """Round values (..., components) to the samples (..., channels) the source could hold."""
         dtype = np.dtype(self.dtype)
@@ -198,7 +213,7 @@ def check_samples(samples: Samples, name: object) -> None:
     measured = False
     for block in blocks(samples.shape):
         check_finite(part := samples[block], name)
-        measured = measured or not np.isnan(part).any(-1).all()
+        measured = measured or not np.isnan(part).all()
     if not measured:
         raise UndulaError(f"{name} has NaN at every sample; give at least one measured sample.")
 

@@ -15,7 +15,7 @@ import torch
 
 from undula.config import FitOptions
 from undula.evaluation.overlap import iou_of
-from undula.fields.field import Frame
+from undula.fields.frame import Frame
 from undula.fields.modules import ModuleField
 from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_threads
