@@ -57,7 +57,7 @@ def fit(
     >>> field = undula.fit("photo.png", psnr=42)
     >>> field.report["psnr"], field.parameter_count
 
-    Where `mask` is zero, the field fills in. NaN, masked entries and fill values come back as such.
+    Where `mask` is zero, the field fills in. NaN, masked entries and fill values come back.
     Ctrl-C raises `Interrupted`, which carries the best field so far.
     """
     return open_subject(source, mask, parse_options(options)).fit(progress)
@@ -80,8 +80,10 @@ def open_subject(source: Source, mask: Source | None, options: FitOptions) -> Su
 
 def _keeps_cells(source: Source, mask: Source | None, options: FitOptions) -> bool:
     """Whether a shape is a boolean volume to keep exactly: no option asks for a network of it."""
-    in_file = isinstance(source, str | os.PathLike)
-    if Path(source).suffix.lower() in MESH_SUFFIXES if in_file else not hasattr(source, "dtype"):  # type: ignore[arg-type]
+    if isinstance(source, str | os.PathLike):
+        if Path(source).suffix.lower() in MESH_SUFFIXES:
+            return False
+    elif not hasattr(source, "dtype"):
         return False
     if (
         options.labels

@@ -68,7 +68,7 @@ class FitOptions:
             )
         if self.labels and (self.wants_network or self.iou):
             raise UndulaError(
-                "Labels are kept exactly, with no network; leave out psnr, iou, params and the model."
+                "Labels are kept with no network; leave out psnr, iou, params and the model."
             )
 
     @property

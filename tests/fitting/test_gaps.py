@@ -27,7 +27,7 @@ def test_a_wide_hole_is_bridged_smoothly():
     truth = x + 0.5 * y + 0.2 * x * y
     holed = truth.copy()
     holed[50:200, 50:200] = np.nan
-    rendered = undula.fit(holed, psnr=55).render()
+    rendered = undula.fit(holed, psnr=55).render(fill_gaps=True)
     assert np.abs(rendered - truth)[np.isnan(holed)].max() < 0.02 * np.ptp(truth)
 
 
@@ -49,7 +49,7 @@ def test_infinity_outside_the_mask_is_refused():
 def test_a_masked_array_is_fitted_where_it_is_not_masked():
     ramp = np.arange(200.0)
     spoiled = np.ma.masked_equal(np.where(ramp % 10 == 5, -999, ramp), -999)
-    assert np.abs(undula.fit(spoiled).render() - ramp).max() < 8
+    assert np.abs(undula.fit(spoiled).render(fill_gaps=True) - ramp).max() < 8
 
 
 @pytest.mark.parametrize(("mask", "cause"), [(np.ones((5, 5)), "5x5"), (np.zeros((8, 9)), "Every")])

@@ -198,9 +198,9 @@ def test_a_segmentation_saved_as_floats_is_a_label_map_too(labels, saved, tmp_pa
     array = labels.astype(np.float32)
     array[3, 4, 5] = np.nan
     nibabel.save(nibabel.Nifti1Image(array, np.eye(4)), tmp_path / "a.nii.gz")
-    rendered = saved(tmp_path / "a.nii.gz")[0].render()
-    assert rendered[3, 4, 5] in labels[2:5, 3:6, 4:7]
-    np.testing.assert_array_equal(rendered[~np.isnan(array)], array[~np.isnan(array)])
+    field = saved(tmp_path / "a.nii.gz")[0]
+    assert field.render(fill_gaps=True)[3, 4, 5] in labels[2:5, 3:6, 4:7]
+    np.testing.assert_array_equal(field.render(), array)
 
 
 def test_a_picture_of_few_values_is_exact_and_a_goal_overrides_that(labels, saved, tmp_path):

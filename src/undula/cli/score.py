@@ -37,7 +37,9 @@ def _are_shapes(args: argparse.Namespace) -> bool:
     if args.other.suffix.lower() in MESH_SUFFIXES:
         return True
     if args.other.suffix.lower() == ".und":
-        fitted = read_container(args.other).kind == "shape"
+        kind = read_container(args.other).kind
+        solid = kind == "labels" and not args.mask and is_shape(args.reference, args.channel_axis)
+        fitted = kind == "shape" or solid
         return fitted or args.reference.suffix.lower() in MESH_SUFFIXES
     return is_shape(args.reference, args.channel_axis)
 

@@ -1,16 +1,23 @@
 """A label map as a field. Between two labels there is no third, so it takes the nearest sample."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.frame import Frame
+from undula.fields.grids import Region, View
 from undula.fields.kept import nearest
+from undula.fields.shape import SURFACE_SUFFIXES, export_surface
 from undula.fields.tiling import Tiling
+from undula.geometry.extraction import Surface, surface_of_grid
+from undula.geometry.mesh import Mesh
+from undula.geometry.voxels import Voxels
 from undula.signals import Grid
 from undula.signals.windows import Block, Windowed
 from undula.storage.container import Container
@@ -48,6 +55,31 @@ class LabelField(Field):
 
     def _samples(self, at: tuple[np.ndarray, ...]) -> np.ndarray:
         return self.labels.reshape(len(self.labels), -1)[self.choices[at]]
+
+    @property
+    def is_solid(self) -> bool:
+        """Whether it is a boolean volume, which has a surface."""
+        held = self.description
+        return (held.dtype, len(held.shape), held.channel_axis) == ("bool", 3, None)
+
+    def mesh(self, resolution: int | None = None, region: Region | None = None) -> Mesh:
+        """A boolean volume's surface, as a closed mesh in index coordinates."""
+        if not self.is_solid:
+            raise UndulaError("This label map has no one surface; give a boolean volume.")
+        return self._surface(
+            View(resolution=resolution, region=region).grid(self.description)
+        ).mesh()
+
+    def _surface(self, grid: Grid) -> Surface:
+        cells = self.sample(grid, fill_gaps=True)[..., 0]
+        if not cells.any():
+            raise UndulaError("No cell is set there, so there is no surface; ask for more cells.")
+        return surface_of_grid(Voxels.from_dense(cells), grid)
+
+    def export(self, path: Path, view: View) -> dict[str, Any]:
+        if self.is_solid and path.suffix.lower() in SURFACE_SUFFIXES:
+            return export_surface(path, self._surface, view.grid(self.description))
+        return super().export(path, view)
 
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {}, {"labels": self.labels, "choices": self.choices}

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -35,6 +35,7 @@ SOFTNESS = 0.5
 COARSE = 2.5
 """In cells. On longer edges than this, interpolation does not find the surface."""
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp")
+SURFACE_SUFFIXES = (*_PICTURES, *surfaces.WRITERS)
 
 
 def shape_frame(grid: Grid, offset: float = 0, scale: float = 1) -> Frame:
@@ -42,6 +43,23 @@ def shape_frame(grid: Grid, offset: float = 0, scale: float = 1) -> Frame:
     description = Description("shape", grid.shape, 1, None, "bool")
     placement = np.array([grid.origin, grid.step], np.float64)
     return Frame(description, np.array([offset], float), np.array([scale], float), None, placement)
+
+
+def export_surface(path: Path, surface_on: Callable[[Grid], Surface], grid: Grid) -> dict[str, Any]:
+    """Write a mesh or a shaded picture, as the extension says."""
+    suffix = path.suffix.lower()
+    if suffix in _PICTURES:
+        picture = shade(surface_on(grid).mesh())
+        description = Description("image", picture.shape[:2], 3, 2, "uint8")
+        signals.write(path, picture, description, Grid.of(description.shape))
+        return {"shape": description.shape}
+    if suffix not in SURFACE_SUFFIXES:
+        raise UndulaError(
+            f"{path} cannot hold a shape; use {', '.join(surfaces.WRITERS)} for a mesh, "
+            ".npy for its grid or .png for a picture."
+        )
+    surfaces.write_surface(path, surface := surface_on(grid))
+    return {"shape": grid.shape, "vertices": len(surface.nodes), "faces": len(surface.faces)}
 
 
 class ShapeField(Field):
@@ -134,22 +152,9 @@ class ShapeField(Field):
 
     def export(self, path: Path, view: View) -> dict[str, Any]:
         """Write a mesh, a shaded picture or the occupancy grid, as the extension says."""
-        grid, suffix = view.grid(self.description), path.suffix.lower()
-        if suffix in (".npy", ".npz"):
+        if path.suffix.lower() in (".npy", ".npz"):
             return super().export(path, view)
-        if suffix in _PICTURES:
-            picture = shade(self._surface(grid).mesh())
-            description = Description("image", picture.shape[:2], 3, 2, "uint8")
-            signals.write(path, picture, description, Grid.of(description.shape))
-            return {"shape": description.shape}
-        if suffix not in surfaces.WRITERS:
-            raise UndulaError(
-                f"{path} cannot hold a shape; use {', '.join(surfaces.WRITERS)} for a mesh, "
-                ".npy for its grid or .png for a picture."
-            )
-        surface = self._surface(grid)
-        surfaces.write_surface(path, surface)
-        return {"shape": grid.shape, "vertices": len(surface.nodes), "faces": len(surface.faces)}
+        return export_surface(path, self._surface, view.grid(self.description))
 
     def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
         return self.inner.tiles_at(tiles, local)

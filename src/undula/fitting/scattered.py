@@ -43,8 +43,8 @@ def fit_points(
 ) -> Field:
     """Fit a field to `values` (n,) or (n, channels) at `points` (n, axes), in any units.
 
-    The field spans the points' bounding box and takes points in the same units. A value that is
-    NaN, masked or a fill value is left out. The options are those of `undula.fit`, for the tiled FKAN.
+    The field spans the points' bounding box and takes points in the same units. NaN, masked
+    entries and fill values are left out. The options are those of `undula.fit`, for the tiled FKAN.
     """
     parsed = parse_options(options)
     for name in parsed.recipe().keys() - set(OPTIONS):

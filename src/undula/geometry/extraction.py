@@ -90,13 +90,17 @@ def extract(
 
 
 def mesh_of_grid(voxels: Voxels, placed: Grid) -> Mesh:
+    return surface_of_grid(voxels, placed).mesh()
+
+
+def surface_of_grid(voxels: Voxels, placed: Grid) -> Surface:
     """The surface halfway between the cells that are inside and those that are not."""
 
     def distances(lines: Sequence[np.ndarray]) -> np.ndarray:
         low, high = [int(x[0]) for x in lines], [int(x[-1]) + 1 for x in lines]
         return voxels.window(low, high) - np.float32(0.5)
 
-    return extract(distances, voxels, Grid.of(voxels.shape), placed, 1).mesh()
+    return extract(distances, voxels, Grid.of(voxels.shape), placed, 1)
 
 
 class _Marcher:
