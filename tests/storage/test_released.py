@@ -37,7 +37,11 @@ def test_a_field_renders_as_it_did(path):
 @each_field
 def test_a_field_has_the_values_it_had(path):
     expected = np.load(path.with_suffix(".npz"))
-    assert_alike(undula.load(path)(expected["points"]).numpy(force=True), expected["values"])
+    points, values = expected["points"], expected["values"]
+    if path.stem == "lossless":  # 0.1.0 left patches out of the function, which missed its samples.
+        points = np.moveaxis(np.indices(expected["samples"].shape, float), 0, -1)
+        values = expected["samples"][..., None].astype(float)
+    assert_alike(undula.load(path)(points).numpy(force=True), values)
 
 
 @each_field

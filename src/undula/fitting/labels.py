@@ -42,7 +42,7 @@ def exactness(statistics: Statistics, options: FitOptions) -> Exactness:
         return "labels"
     structure = structure_of(rows)
     # A mask's few marked pixels can escape every probe.
-    regions = structure.has_regions(few=whole) or (not structure.busy and len(values) > 1)
+    regions = structure.has_regions(few=True) or (not structure.busy and len(values) > 1)
     if regions and not _is_cutout(statistics, rows):
         return "labels"
     return "lossless" if whole else None

@@ -101,7 +101,7 @@ def _are_fills(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     rest = order[~likely[order]]
     widest = max(typical, _quantiles(distances[rest], counts[rest], 0.9) if len(rest) else 0)
     # Zero is more often a background, so it must lie further out.
-    least = np.where(customary, 2 * typical, np.where(values == 0, 30, 10) * widest)
+    least = np.where(customary, 2 * typical, np.where(values == 0, 60, 10) * widest)
     fills = likely & (distances > least) & (typical > 0)
     for i in np.flatnonzero(fills):
         fills[i] = _alone(i, levels, counts, likely, middle, 0.15 if customary[i] else 0.5)
