@@ -68,7 +68,7 @@ def find_extremes(
 
     # A fill value that is too rare for the subsample shows among the far values.
     rare, repeats = np.unique(tail, return_counts=True)
-    likely = (_is_customary(rare) | (repeats > CLUSTER)) & (reach(rare) > 5)
+    likely = (_is_customary(rare) | (repeats > CLUSTER)) & (reach(rare) > 5) & (rare != 0)
     if likely.sum() <= MOST_FILLS:
         middle = low / 2 + high / 2
         alone = [i for i in np.flatnonzero(likely) if _alone(i, rare, repeats, likely, middle, 0.5)]

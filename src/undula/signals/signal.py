@@ -180,7 +180,7 @@ class Signal:
 def to_values(samples: np.ndarray) -> np.ndarray:
     """Samples (..., channels) as float64 values (..., components)."""
     if samples.dtype.kind == "c":
-        return np.ascontiguousarray(samples, np.complex128).view(np.float64)
+        return np.array(samples, np.complex128, order="C").view(np.float64)
     return samples.astype(np.float64)
 
 
