@@ -7,7 +7,8 @@ import numpy as np
 
 from undula.config import FitOptions
 from undula.errors import UndulaError
-from undula.fields.field import Field, Frame
+from undula.fields.field import Field
+from undula.fields.frame import Frame
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
 from undula.fitting.tiles import Tile

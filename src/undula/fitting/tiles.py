@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undula.fields.field import Frame
+from undula.fields.frame import Frame
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
 from undula.fitting import tuning

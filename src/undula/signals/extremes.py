@@ -110,7 +110,7 @@ def _are_fills(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _alone(
-    i: int, levels: np.ndarray, counts: np.ndarray, likely: np.ndarray, middle: float, share: float
+    i: Any, levels: np.ndarray, counts: np.ndarray, likely: np.ndarray, middle: float, share: float
 ) -> bool:
     """Whether it far outnumbers what lies within a share of its distance from the middle."""
     values = levels.astype(float)

@@ -7,7 +7,7 @@ import numpy as np
 
 from undula.config import FitOptions
 from undula.errors import UndulaError
-from undula.fields.field import Frame
+from undula.fields.frame import Frame
 from undula.fields.shape import ShapeField
 from undula.fields.tiling import Tiling
 from undula.fitting import tuning
