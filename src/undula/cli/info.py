@@ -37,8 +37,8 @@ def run(args: argparse.Namespace) -> int:
         rows |= _of_latent(summary) if container.kind == "waves" else _of_field(summary)
         if summary["metadata"]:
             rows["metadata"] = ", ".join(_entries(summary["metadata"]))
-        lines = (f"{name:<8} {value}".replace("\n", "\\n") for name, value in rows.items())
-        emit({"input": str(args.file)} | summary, "\n".join(lines), as_json=args.json)
+    lines = (f"{name:<8} {value}".replace("\n", "\\n") for name, value in rows.items())
+    emit({"input": str(args.file)} | summary, "\n".join(lines), as_json=args.json)
     return 0
 
 

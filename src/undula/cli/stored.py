@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from undula import signals
 from undula.errors import UndulaError, reading
 from undula.fields.corrected import CorrectedField
@@ -49,6 +51,8 @@ def export(
         fused = not isinstance(getattr(stored, "inner", stored), ModuleField)
         # Corrections hold for float64 arithmetic, which MPS lacks.
         name = "cpu" if device == "mps" and isinstance(stored, CorrectedField) else device
+        if name == "mps":  # Rendering has as many threads as PyTorch, and MPS takes only one.
+            torch.set_num_threads(1)
         return stored.to(choose_device(name, fused=fused)).export(path, view)
     grid = Grid.of(stored.description.shape)
     if view.grid(stored.description) != grid:

@@ -18,7 +18,8 @@ from undula.errors import UndulaError, reading
 from undula.waves.pixels import check_image, to_bytes, to_rgb
 
 IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".heic", ".heif", ".hif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+    {".avif", ".bmp", ".heic", ".heif", ".hif", ".jfif", ".jpeg", ".jpg", ".png"}
+    | {".tif", ".tiff", ".webp"}
 )
 CACHE_BYTES = 1 << 30
 """Each process keeps this much of decoded photos, so that a small set is decoded only once."""
