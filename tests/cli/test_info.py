@@ -42,6 +42,19 @@ def many_modules():
     return container
 
 
+def wide_module():
+    container = resized("packed-siren", (64, 64), packed_weights=np.zeros(12_000, np.uint8))
+    container.header["networks"] = [["siren", {"width": 3500, "hidden_layers": 1}]]
+    container.arrays.pop("tile networks", None)
+    return container
+
+
+def many_directions():
+    container = read_container(GOLDEN / "waves-coded-v1.und")
+    container.arrays.update(dict.fromkeys(("steps", "mean"), np.ones(3000, np.float16)))
+    return container
+
+
 def many_corrections():
     return resized("corrected", (2**15, 2**15))
 
@@ -61,6 +74,8 @@ def many_initial_conditions():
         (many_initial_conditions, 0),
         (wide_networks, 2),
         (many_modules, 2),
+        (wide_module, 2),
+        (many_directions, 2),
     ],
 )
 def test_a_small_file_takes_little_memory(cli, tmp_path, make, status):

@@ -157,6 +157,8 @@ class ModuleField(Field):
         if len(blueprints) != len(tiling) or sum(len(b.groups) for b in blueprints) > room:
             raise ValueError("its networks do not match its tiles")
         check_claim(weights, sum(blueprint.size for blueprint in blueprints))
+        # A tensor is unpacked in one piece, which takes several times its own memory.
+        check_claim(weights, 8 * max(max(blueprint.groups) for blueprint in table))
         weights = read_weights(container.arrays, _groups(blueprints))
         field = cls(frame, tiling, blueprints, _split(weights, blueprints))
         # A wrong argument that no constructor looks at shows here, not in the middle of a render.

@@ -45,8 +45,10 @@ class Coded(NamedTuple):
         return {"coded": packed, "steps": self.steps, "mean": self.mean}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], patches: int) -> Self:
-        (directions,), (numbers,) = arrays["steps"].shape, arrays["mean"].shape
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], patches: int, numbers: int) -> Self:
+        (directions,) = arrays["steps"].shape
+        if arrays["mean"].shape != (numbers,) or directions > min(patches, numbers):
+            raise ValueError("its directions do not match its initial conditions")
         whole = unpack(arrays["coded"], _groups(directions, numbers, patches), np.float64)
         basis, counts = np.split(whole, [directions * numbers])
         parts = counts.reshape(directions, patches), basis.reshape(directions, numbers)

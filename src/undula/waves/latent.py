@@ -161,7 +161,7 @@ def _initial_conditions(container: Container) -> tuple[np.ndarray, Coded | None]
     shape = tuple(container.header["shape"])
     if math.prod(shape) > MAX_INPUT_VALUES:
         raise ValueError("it claims too many initial conditions")
-    coded = Coded.from_arrays(container.arrays, shape[0] * shape[1])
+    coded = Coded.from_arrays(container.arrays, shape[0] * shape[1], math.prod(shape[2:]))
     return coded.latent(shape), coded
 
 
