@@ -36,10 +36,10 @@ def score(name: str, recipe: Recipe) -> float:
     rng, spans = np.random.default_rng(0), Tiling.whole((32, 32))[0]
     tables = [tile_table(patch, spans, rng) for patch in PATCHES]
     with seeded(0):
-        cohort = TileBatch(blueprint, recipe, tables, rng, torch.device("cpu"))
+        batch = TileBatch(blueprint, recipe, tables, rng, torch.device("cpu"))
     for step in range(STEPS):
-        cohort.step(pace(step, step / STEPS, STEPS))
-    return float(np.mean(-10 * np.log10(cohort.measure()[0] / PATCHES[0].size)))
+        batch.step(pace(step, step / STEPS, STEPS))
+    return float(np.mean(-10 * np.log10(batch.measure()[0] / PATCHES[0].size)))
 
 
 def search(name: str) -> None:

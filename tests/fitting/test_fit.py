@@ -113,9 +113,9 @@ def test_progress_rises_and_estimates_the_result(photo):
 
 
 @given(st.integers(1, 3), st.integers(0, 6), st.integers(0, 20))
-def test_growing_keeps_the_function(axes, rung, rise):
+def test_growing_keeps_the_function(axes, level, rise):
     architectures, rng = list_architectures([40] * axes, 2, 3), np.random.default_rng(0)
-    old, new = architectures[rung], architectures[min(rung + rise + 1, len(architectures) - 1)]
+    old, new = architectures[level], architectures[min(level + rise + 1, len(architectures) - 1)]
     weights = rng.normal(size=old.size).astype(np.float32)
     points = Points.scattered(rng.uniform(-3, 3, (axes, 50)))
     grown = fused.evaluate(new, grow(old, weights, new, rng), points)

@@ -40,16 +40,16 @@ def make_job(network, split, steps=1, rate=0.01, seed=0, lanes=32):
 
 
 def copy(job):
-    rounding = job.rounding and job.rounding._replace(spacings=job.rounding.spacings.copy())
+    rounding = job.rounding and job.rounding._replace(step_sizes=job.rounding.step_sizes.copy())
     return job._replace(weights=job.weights.copy(), rounding=rounding)
 
 
-def with_rounding(job, noisy_steps, price=0.05):
+def with_rounding(job, noisy_steps, rate_weight=0.05):
     step, layers = np.arange(len(job.rates)), np.ones(len(job.layer_rates))
     units = np.random.default_rng(1).uniform(0.5, 2, job.network.size).astype(np.float32)
     units[-job.network.components :] = 0
     schedule = (
-        np.full(len(step), float(price)),
+        np.full(len(step), float(rate_weight)),
         0.01 * (step < noisy_steps),
         0.2 * (step >= noisy_steps),
     )
@@ -73,6 +73,23 @@ def test_values_agree(job):
     expected = reference.evaluate(job.network, weights, angles)
     values = fused.evaluate(job.network, job.weights, points)
     np.testing.assert_allclose(values.reshape(expected.shape), expected, atol=5e-5)
+
+
+@given(jobs(), st.booleans())
+def test_an_output_gradient_gives_the_weights_gradient(job, constant):
+    network = (
+        Network(job.network.harmonics, (), job.network.components) if constant else job.network
+    )
+    rows, lanes = points = job.training_set.points
+    pairs = np.vstack([rows.repeat(lanes.shape[1], 1), np.tile(lanes, rows.shape[1])])
+    weights, given = job.weights[: network.size], job.training_set.targets[..., :-1]
+    twin = torch.tensor(weights).double().requires_grad_()
+    values = reference.evaluate(network, twin, torch.tensor(pairs.T).double())
+    values.backward(torch.tensor(given).double().flatten(0, 1))
+    found = fused.gradient(network, weights, points, given)
+    np.testing.assert_allclose(found, twin.grad, atol=2e-4 * (1 + float(twin.grad.abs().max())))
+    with pytest.raises(ValueError, match="shape"):
+        fused.gradient(network, weights, points, given[:, 1:])
 
 
 @given(jobs())
@@ -108,20 +125,20 @@ def test_rounding_agrees(steps, noisy_steps):
     start = with_rounding(plain, noisy_steps)
     ours, twin = copy(start), copy(start)
     fused.train(ours, GO), batched.train([twin], GO, CPU)
-    np.testing.assert_allclose(ours.rounding.spacings, twin.rounding.spacings, rtol=0.01)
-    assert (ours.rounding.spacings != start.rounding.spacings).any()
+    np.testing.assert_allclose(ours.rounding.step_sizes, twin.rounding.step_sizes, rtol=0.01)
+    assert (ours.rounding.step_sizes != start.rounding.step_sizes).any()
     moved = np.linalg.norm(twin.weights - start.weights)
     assert np.linalg.norm(ours.weights - twin.weights) < 0.05 * moved
 
 
-def test_frozen_weights_lie_on_their_lattice_and_a_price_makes_them_small():
+def test_frozen_weights_lie_on_their_lattice_and_a_rate_weight_makes_them_small():
     plain, sizes = make_job(Network((3, 2), (6, 7, 5), 4), 1, 200, lanes=128), []
-    for price in (0.01, 10):
-        job = with_rounding(copy(plain), 150, price)
+    for rate_weight in (0.01, 10):
+        job = with_rounding(copy(plain), 150, rate_weight)
         job.rounding.radii[-1] = 0.51
         fused.train(job, GO)
-        spacings = np.append(job.rounding.spacings, 1).repeat(job.network.groups)
-        multiples = job.weights * job.rounding.units / spacings
+        step_sizes = np.append(job.rounding.step_sizes, 1).repeat(job.network.groups)
+        multiples = job.weights * job.rounding.units / step_sizes
         np.testing.assert_allclose(multiples, multiples.round(), atol=1e-3)
         sizes.append(np.abs(multiples).mean())
     assert sizes[1] < sizes[0] / 4

@@ -14,7 +14,7 @@ from undula.errors import UndulaError
 from undula.fields.tiling import Tiling
 from undula.fitting.executor import Executor, bands
 from undula.fitting.problem import Problem
-from undula.fitting.samplers import GridSampler, Source
+from undula.fitting.samplers import GridSampler, Sampler
 from undula.fitting.tiles import Outcome, Task
 
 if TYPE_CHECKING:
@@ -32,11 +32,11 @@ class Order(NamedTuple):
     stretch: bool
 
     def carry_out(
-        self, executor: Executor, source: Source, processes: "Processes"
+        self, executor: Executor, sampler: Sampler, processes: "Processes"
     ) -> list[Outcome]:
         """Train this process's share. Returns everyone's outcomes."""
         own = self.tasks[processes.rank :: processes.count]
-        shares = processes.gather(list(executor.run(own, source, self.seconds, self.stretch)))
+        shares = processes.gather(list(executor.run(own, sampler, self.seconds, self.stretch)))
         return [outcome for share in shares for outcomes in share for outcome in outcomes]
 
 
@@ -50,7 +50,7 @@ class DistributedExecutor(Executor):
         self.workers *= processes.count
 
     def run(
-        self, tasks: Sequence[Task], source: Source, seconds: float | None, stretch: bool
+        self, tasks: Sequence[Task], sampler: Sampler, seconds: float | None, stretch: bool
     ) -> Generator[list[Outcome], None, None]:
         end, left = time.perf_counter() + (seconds or 0), sum(task.cost for task in tasks)
         for band in bands(tasks, TASKS_EACH * self._processes.count):
@@ -58,8 +58,11 @@ class DistributedExecutor(Executor):
                 return
             cost = sum(task.cost for task in band)
             share = seconds and max(end - time.perf_counter(), 0) * cost / max(left, cost)
-            order, left = Order(self._fingerprint, source.tiling, band, share, stretch), left - cost
-            yield self._processes.from_leader(order).carry_out(self._own, source, self._processes)
+            order, left = (
+                Order(self._fingerprint, sampler.tiling, band, share, stretch),
+                left - cost,
+            )
+            yield self._processes.from_leader(order).carry_out(self._own, sampler, self._processes)
 
 
 def dismiss(processes: "Processes") -> None:

@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from undula.fitting.samplers import Source
+from undula.fitting.samplers import Sampler
 from undula.fitting.tiles import Outcome, Task
 from undula.fitting.tuning import USUAL_SPEED
 from undula.kernels import fused
@@ -87,7 +87,7 @@ class Executor:
         self.start = time.perf_counter()
 
     def run(
-        self, tasks: Sequence[Task], source: Source, seconds: float | None, stretch: bool
+        self, tasks: Sequence[Task], sampler: Sampler, seconds: float | None, stretch: bool
     ) -> Generator[list[Outcome], None, None]:
         def work(group: Sequence[Task]) -> list[Outcome]:
             if self.stop[0]:
@@ -95,7 +95,7 @@ class Executor:
             start = time.perf_counter()
             pace = 1 if seconds is None else self._pacer.claim(group, math.inf if stretch else 1)
             paced = [t._replace(steps=min(max(t.steps * pace // 1, 1), MAX_STEPS)) for t in group]
-            attempts = [source.attempt(task) for task in paced]
+            attempts = [sampler.attempt(task) for task in paced]
             prepared = time.perf_counter()
             if self._batches:
                 self._batches.train([job for job, _ in attempts], self.stop)
@@ -114,7 +114,7 @@ class Executor:
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.workers) as pool:
             try:
                 for band in bands(tasks, BAND):
-                    size = self._batches.size(source.attempt(band[0]).job) if self._batches else 1
+                    size = self._batches.size(sampler.attempt(band[0]).job) if self._batches else 1
                     for future in as_completed([pool.submit(work, g) for g in bands(band, size)]):
                         yield future.result()
             except BaseException:

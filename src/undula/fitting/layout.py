@@ -11,14 +11,10 @@ from undula.signals.windows import Samples
 
 SAMPLES, SAMPLES_ON_ONE_AXIS = 1024, 256
 """In the smallest tiles."""
-PRICED_SAMPLES = 1.6
-"""A factor on them for images and sound under a price: a larger network gets more from a bit."""
 LEAST_PER_TILE = 100
 """Parameters. A smaller budget gets fewer tiles."""
 USEFUL_PER_TILE, MOST_SAMPLES = 250, 1 << 17
 """Tiles grow until even the most crowded need so many parameters, or have so many samples."""
-GLIMPSE = 2048
-"""Tiles that are enough to judge the density from."""
 
 
 def choose_tiling(
@@ -26,7 +22,7 @@ def choose_tiling(
     density: float = 1,
     detail: float = 1,
     budget: float = math.inf,
-    priced: bool = False,
+    rounded: bool = False,
     crowding: float = 1,
 ) -> Tiling:
     """Tiles for `density` parameters a sample, where `detail` a sample would be near-exact.
@@ -38,7 +34,7 @@ def choose_tiling(
     axes = max(1, sum(size > 1 for size in shape))
     samples: float = SAMPLES if axes > 1 else SAMPLES_ON_ONE_AXIS
     samples /= math.sqrt(np.clip(density, 1 / 64, 1))
-    samples *= PRICED_SAMPLES if priced and axes < 3 else 1
+    samples *= 1.6 if rounded and axes < 3 else 1  # A larger network gets more from a bit.
     samples = max(samples, min(USEFUL_PER_TILE / crowding, MOST_SAMPLES))
     while math.prod(counts := _counts(shape, samples)) > max(budget / LEAST_PER_TILE, 1):
         samples *= 1.25
@@ -55,23 +51,23 @@ def lay_out(
     threshold: Callable[[RateDistortion], float],
     budget: float,
     most: float,
-    priced: bool = False,
+    rounded: bool = False,
 ) -> tuple[RateDistortion, float]:
-    """The survey of the tiles that suit, and the field's density.
+    """The rate-distortion model of the tiles that suit, and the field's density.
 
-    A survey of the smallest tiles tells how dense the field will be: at the `threshold` chosen from
+    A model of the smallest tiles tells how dense the field will be: at the `threshold` chosen from
     it, or within `budget` parameters. There are no more tiles than `most` parameters can fill.
     """
     shape = targets.shape[:-1]
-    survey = RateDistortion(targets, choose_tiling(shape), GLIMPSE)
-    density = survey.density(chosen := threshold(survey), budget)
-    means = targets.shape[-1] * len(survey.tiling) / math.prod(shape)
-    detail = survey.density(survey.threshold(1e-5 * targets.size))  # 50 dB
-    tiling = choose_tiling(shape, density, detail, most, priced, survey.crowding(chosen) + means)
-    if tiling.counts != survey.tiling.counts or survey.share < 1:
-        survey = RateDistortion(targets, tiling)
-    survey.tiling = tiling
-    return survey, density
+    model = RateDistortion(targets, choose_tiling(shape), most=2048)
+    density = model.density(chosen := threshold(model), budget)
+    means = targets.shape[-1] * len(model.tiling) / math.prod(shape)
+    detail = model.density(model.threshold(1e-5 * targets.size))  # 50 dB
+    tiling = choose_tiling(shape, density, detail, most, rounded, model.crowding(chosen) + means)
+    if tiling.counts != model.tiling.counts or model.share < 1:
+        model = RateDistortion(targets, tiling)
+    model.tiling = tiling
+    return model, density
 
 
 def _counts(shape: tuple[int, ...], samples: float) -> tuple[int, ...]:

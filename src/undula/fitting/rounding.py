@@ -1,4 +1,4 @@
-"""Rounding the weights of a field that was trained without a price, at next to no cost."""
+"""Rounding the weights of a field that was trained at full precision, at next to no cost."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Where tiles get their lessons from."""
+"""Where tiles get their training sets from."""
 
 from functools import reduce
 from typing import Protocol
@@ -13,7 +13,7 @@ from undula.fitting.training_sets import grid_training_set, interpolate, lines_o
 from undula.kernels.network import Network
 
 
-class Source(Protocol):
+class Sampler(Protocol):
     tiling: Tiling
 
     def attempt(self, task: Task) -> Attempt: ...

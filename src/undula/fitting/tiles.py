@@ -15,16 +15,10 @@ from undula.fitting.training_sets import BATCH
 from undula.kernels.network import Job, Network, Rounding, TrainingSet, snap
 from undula.storage.packing import estimate_bits
 
-FOURIER_RATE, OUTPUT_RATE = 2.5, 0.35
-WARM_UP = 20
-
-# Under a price.
-PRICED_RATE, PRICED_OUTPUT_RATE = 1.4, 0.6
-"""A factor on the rate, since the penalty keeps weights small, and the output layer's own."""
-FREEZE_FROM, FREEZE_EVERY, FREEZE_RATE = 0.65, 8, 0.15
-PENALTY = 2.0
-"""A factor on the price in the loss: freezing will undo about half of the noise's harm."""
-WIDEST, PRICE_RAMP = 0.5, 0.03
+OUTPUT_RATE, WARM_UP = 0.35, 20
+"""A factor on the output layer's learning rate, and the steps over which all rates rise."""
+FREEZE_FROM = 0.65
+"""The share of the steps after which weights start to freeze on their rounded values."""
 
 
 class Tile(NamedTuple):
@@ -33,14 +27,14 @@ class Tile(NamedTuple):
     weights: np.ndarray
     error: float
     """The sum of its squared errors, each weighted by the tile's share in that sample."""
-    caution: float = 1.0
+    damping: float = 1.0
     """A factor on its learning rate, halved whenever training goes wrong."""
     bits: float = 0.0
-    """About what its weights take in the file, if it was trained under a price."""
+    """About what its weights take in the file, if training rounded them."""
 
 
 class Task(NamedTuple):
-    """All that decides a tile's next state, given its source."""
+    """All that decides a tile's next state, given its sampler."""
 
     number: int
     tile: Tile
@@ -51,7 +45,7 @@ class Task(NamedTuple):
     price: float = 0.0
     """The error that a bit must save. With one, the weights end up rounded."""
     worth: float = 1.0
-    """A factor on the price in judging whether the result is better."""
+    """A factor on the rate weight in deciding whether the result is better."""
 
     @property
     def cost(self) -> float:
@@ -78,10 +72,10 @@ def joined(frame: Frame, tiling: Tiling, tiles: Sequence[Tile]) -> TiledField:
     return TiledField(frame, tiling, networks, np.concatenate(weights))
 
 
-def schedule(steps: int, priced: bool) -> np.ndarray:
+def schedule(steps: int, rounded: bool) -> np.ndarray:
     """A short warm-up, a plateau for a quarter of the steps, and a decay to zero."""
     step = np.arange(steps)
-    knee = FREEZE_RATE if priced else (1 - FREEZE_FROM) / 0.75
+    knee = 0.15 if rounded else (1 - FREEZE_FROM) / 0.75
     decay = np.interp(step / steps, [0.25, FREEZE_FROM, 1], [1, knee, 0])
     return (
         tuning.LEARNING_RATE
@@ -90,27 +84,27 @@ def schedule(steps: int, priced: bool) -> np.ndarray:
     )
 
 
-def _rounding(task: Task, price: float, units: np.ndarray, spread: float) -> Rounding:
-    """From the price of a nat in the kernel's loss."""
+def _rounding(task: Task, rate_weight: float, units: np.ndarray, spread: float) -> Rounding:
+    """`rate_weight` is what a nat costs in the kernel's loss."""
     steps, sizes = int(task.steps), np.ones(len(task.network.shapes))
     sizes[-1] = spread
-    spacings = min(0.5 * price**0.5, WIDEST) * sizes
-    spacings[-1] *= 0.4
+    step_sizes = min(0.5 * rate_weight**0.5, 0.5) * sizes
+    step_sizes[-1] *= 0.4
     units = units.copy()
     units[-task.network.components :] = 0  # The bias has yet to get the tile's mean.
     step = np.arange(steps)
     frozen = (step / steps - FREEZE_FROM) / (1 - FREEZE_FROM)
-    radii = 0.5 * frozen**2 * (frozen > 0) * (step % FREEZE_EVERY == 0)
-    # A silent network has no use for its weights yet, and the full price would erase them all.
-    prices = price * np.minimum((step + 1) / (PRICE_RAMP * steps), 1) ** 2
-    spacing_rates = min(30 / steps, 0.03) * (frozen < 0)
-    return Rounding(spacings, WIDEST * sizes, units, prices, spacing_rates, radii)
+    radii = 0.5 * frozen**2 * (frozen > 0) * (step % 8 == 0)
+    # A silent network has no use for its weights yet, and the full penalty would erase them.
+    rate_weights = rate_weight * np.minimum((step + 1) / (0.03 * steps), 1) ** 2
+    step_size_rates = min(30 / steps, 0.03) * (frozen < 0)
+    return Rounding(step_sizes, 0.5 * sizes, units, rate_weights, step_size_rates, radii)
 
 
-def _rounded(network: Network, weights: np.ndarray, spacings: np.ndarray) -> float:
+def _rounded(network: Network, weights: np.ndarray, step_sizes: np.ndarray) -> float:
     """Round the weights in place. Returns about how many bits they take."""
     groups = np.array(network.groups)
-    each = snap(np.append(spacings, spacings[-1] / 2)).repeat(groups)
+    each = snap(np.append(step_sizes, step_sizes[-1] / 2)).repeat(groups)
     multiples = np.rint(weights / each)
     weights[:] = multiples * each
     return estimate_bits(multiples, groups)
@@ -122,13 +116,13 @@ def prepare(
     measure: Callable[[Network, np.ndarray], float],
     samples: float,
 ) -> Attempt:
-    """A job that gives the tile the task's network and trains it. It rescales the lesson's targets.
+    """A job that gives the tile the task's network and trains it. It rescales the targets.
 
     `measure` gives the error of a network with its weights, as a sum over so many `samples`.
     The optimiser sees targets of about unit size and a gained basis. Both are folded into the
     weights afterwards, so the stored network is the plain one.
     """
-    tile, network, priced = task.tile, task.network, task.price > 0
+    tile, network, rounded = task.tile, task.network, task.price > 0
     table = training_set.targets.reshape(-1, network.components + 1)
     means = np.full(len(table), 1 / len(table), np.float32) @ table
     means[-1] = 0
@@ -154,28 +148,30 @@ def prepare(
     # Large steps would throw away a fit that is already close.
     closeness = tile.error / (samples * network.components * variance)
     closeness = closeness if network.size >= tile.network.size else 1
-    rates = schedule(int(task.steps), priced) * tile.caution * min(1, (closeness / 0.02) ** 0.3)
+    rates = schedule(int(task.steps), rounded) * tile.damping * min(1, (closeness / 0.02) ** 0.3)
     layer_rates, rounding = np.ones(len(matrices)), None
-    layer_rates[: len(network.harmonics)], layer_rates[-1] = FOURIER_RATE, OUTPUT_RATE
-    if priced:
-        rates *= PRICED_RATE * min((network.size / 1500) ** -0.3, 1)
-        layer_rates[-1] = PRICED_OUTPUT_RATE
-        price = PENALTY * task.price / math.log(2) * BATCH / (2 * spread**2 * samples)
-        rounding = _rounding(task, min(max(price, 1e-14), 1e3), scales, spread)
+    layer_rates[: len(network.harmonics)], layer_rates[-1] = 2.5, OUTPUT_RATE
+    if rounded:
+        # The penalty keeps weights small, so they can learn faster.
+        rates *= 1.4 * min((network.size / 1500) ** -0.3, 1)
+        layer_rates[-1] = 0.6
+        # Twice the task's, since freezing will undo about half of the noise's harm.
+        rate_weight = 2 * task.price / math.log(2) * BATCH / (2 * spread**2 * samples)
+        rounding = _rounding(task, min(max(rate_weight, 1e-14), 1e3), scales, spread)
 
     def finish() -> Tile:
         with np.errstate(all="ignore"):
             trained = weights * scales
             trained[-network.components :] += mean
-            bits = _rounded(network, trained, rounding.spacings) if rounding else 0.0
+            bits = _rounded(network, trained, rounding.step_sizes) if rounding else 0.0
             error = measure(network, trained)
         if (
             error + task.worth * task.price * (bits - tile.bits) < tile.error
             and np.isfinite(trained).all()
         ):
-            return Tile(network, trained, error, tile.caution, bits)
+            return Tile(network, trained, error, tile.damping, bits)
         return (
-            tile if error < 2 * tile.error and priced else tile._replace(caution=tile.caution / 2)
+            tile if error < 2 * tile.error and rounded else tile._replace(damping=tile.damping / 2)
         )
 
     return Attempt(Job(network, weights, training_set, gains, rates, layer_rates, rounding), finish)

@@ -1,4 +1,4 @@
-"""What a tile is taught: its samples, points between them, and an order of batches.
+"""What a tile is trained on: its samples, points between them, and an order of batches.
 
 A network that sees only the samples invents patterns between them. So some lines of each batch move
 off the grid, where the target is interpolated from the signal. Those lines are spaced unevenly: on
@@ -43,7 +43,7 @@ class Lines(NamedTuple):
 
 
 def _lines_per_sample(samples: Sequence[int]) -> int:
-    """A lesson's table grows with this to the power of the axes."""
+    """A training set grows with this to the power of the axes."""
     return 1 if math.prod(samples) > SPARSE else 3 if len(samples) <= 2 else 2
 
 
@@ -110,26 +110,26 @@ def scattered_training_set(
 
 @lru_cache(256)
 def _batches(samples: tuple[int, ...], split: int) -> tuple[np.ndarray, np.ndarray]:
-    """Epochs of batches: each pairs every hand of rows with every hand of lanes."""
+    """Epochs of batches: each pairs every subset of rows with every subset of lanes."""
     rng, period = np.random.default_rng(0), _lines_per_sample(samples)
     groups = samples[:split], samples[split:]
     rows = min(math.prod(groups[0]), LANES)
     sizes = rows, -(-BATCH // (rows * LANES)) * LANES
-    hands = [-(-math.prod(group) // size) for group, size in zip(groups, sizes, strict=True)]
-    epochs = -(-CYCLE // math.prod(hands))
-    pairs = rng.permuted(np.tile(np.arange(math.prod(hands)), (epochs, 1)), axis=1)
+    subsets = [-(-math.prod(group) // size) for group, size in zip(groups, sizes, strict=True)]
+    epochs = -(-CYCLE // math.prod(subsets))
+    pairs = rng.permuted(np.tile(np.arange(math.prod(subsets)), (epochs, 1)), axis=1)
     moved = 1 - (1 - BETWEEN) ** (2 / len(samples))
     batches = []
-    for side, picks in enumerate(divmod(pairs, hands[1])):
-        # A hand takes one line from each of its strata, which makes a batch's gradient less noisy.
-        # Where the lines do not divide evenly, some are dealt twice.
-        slots = sizes[side] * hands[side]
-        dealt = (np.arange(slots) + rng.random((epochs, 1))) * math.prod(groups[side]) // slots
-        dealt = rng.permuted(dealt.astype(int).reshape(epochs, sizes[side], -1), axis=2)
-        dealt = np.take_along_axis(dealt.swapaxes(1, 2), picks[..., None], 1)
-        index, stride = np.zeros(dealt.shape, np.int32), 1
+    for side, picks in enumerate(divmod(pairs, subsets[1])):
+        # A subset takes one line from each stratum, which makes a batch's gradient less noisy.
+        # Where the lines do not divide evenly, some are drawn twice.
+        slots = sizes[side] * subsets[side]
+        drawn = (np.arange(slots) + rng.random((epochs, 1))) * math.prod(groups[side]) // slots
+        drawn = rng.permuted(drawn.astype(int).reshape(epochs, sizes[side], -1), axis=2)
+        drawn = np.take_along_axis(drawn.swapaxes(1, 2), picks[..., None], 1)
+        index, stride = np.zeros(drawn.shape, np.int32), 1
         for extent in reversed(groups[side]):
-            dealt, sample = divmod(dealt, extent)
+            drawn, sample = divmod(drawn, extent)
             draw = rng.random(sample.shape)
             line = 1 + period * sample + (draw > 1 - moved / 2) - (draw < moved / 2)
             index += line * stride

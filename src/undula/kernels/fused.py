@@ -1,4 +1,4 @@
-"""The kernel's entry points: train a tile, or evaluate it. Both release the GIL."""
+"""The kernel's entry points: train, evaluate or differentiate a tile. All release the GIL."""
 
 import hashlib
 import logging
@@ -43,8 +43,8 @@ def train(job: Job, stop: np.ndarray, space: Workspace | None = None) -> int:
         (*points, targets, rows, lanes),
         (job.gains, job.rates, job.layer_rates),
     )
-    rounded = *(job.rounding or _UNROUNDED), NOISE, NOISE_STARTS
-    return trainer()(space.layers, job.weights, *training_set, *schedule, *rounded, stop)
+    terms = *(job.rounding or _UNROUNDED), NOISE, NOISE_STARTS
+    return trainer()(space.layers, job.weights, *training_set, *schedule, *terms, stop)
 
 
 def evaluate(network: Network, weights: np.ndarray, points: Points) -> np.ndarray:
@@ -54,11 +54,39 @@ def evaluate(network: Network, weights: np.ndarray, points: Points) -> np.ndarra
     if not network.widths:
         out[:] = weights
         return out
-    batch = (min(rows, LANES), LANES) if rows > 1 else (1, 4 * LANES)
-    space = Workspace(network, len(points.rows), *batch, training=False)
-    gains = np.ones((len(network.harmonics), max(network.harmonics)), np.float32)
+    space, gains = _one_pass(network, points, training=False)
     evaluator()(space.layers, weights, *points, gains, out)
     return out
+
+
+def gradient(
+    network: Network, weights: np.ndarray, points: Points, output_gradient: np.ndarray
+) -> np.ndarray:
+    """A loss's gradient by the flat weights, from its gradient by what `evaluate` gives."""
+    shape = points.rows.shape[1], points.lanes.shape[1], network.components
+    if output_gradient.shape != shape:
+        raise ValueError(f"The output gradient has the shape {output_gradient.shape}, not {shape}.")
+    if not network.widths:
+        return output_gradient.sum((0, 1), np.float64).astype(np.float32)
+    (space, gains), sums = _one_pass(network, points, training=True), np.zeros(network.size)
+    given = np.require(output_gradient, np.float32, "CW")
+    differentiator()(space.layers, weights, *points, gains, given, sums)
+    return sums.astype(np.float32)
+
+
+def _one_pass(network: Network, points: Points, training: bool) -> tuple[Workspace, np.ndarray]:
+    """A workspace for going over the points once, and gains that leave the basis as it is."""
+    rows = points.rows.shape[1]
+    batch = (min(rows, LANES), LANES) if rows > 1 else (1, 4 * LANES)
+    gains = np.ones((len(network.harmonics), max(network.harmonics)), np.float32)
+    return Workspace(network, len(points.rows), *batch, training=training), gains
+
+
+@routine
+def _pick(picks: np.ndarray, first: int, count: int) -> None:
+    """The points from `first` on. A ragged last batch repeats its last point."""
+    for i in range(len(picks)):
+        picks[i] = min(first + i, count - 1)
 
 
 @routine
@@ -150,11 +178,11 @@ def trainer() -> Any:
         gains: np.ndarray,
         rates: np.ndarray,
         layer_rates: np.ndarray,
-        spacings: np.ndarray,
+        step_sizes: np.ndarray,
         widest: np.ndarray,
         units: np.ndarray,
-        prices: np.ndarray,
-        spacing_rates: np.ndarray,
+        rate_weights: np.ndarray,
+        step_size_rates: np.ndarray,
         radii: np.ndarray,
         noise: np.ndarray,
         starts: np.ndarray,
@@ -163,19 +191,21 @@ def trainer() -> Any:
         _ = digest
         split, axes = len(rows), len(rows) + len(lanes)
         _enter(layers, axes, weights)
-        longest, at, priced = 0, np.int64(0), len(spacings) > 0
+        longest, at, rounded = 0, np.int64(0), len(step_sizes) > 0
         for index in range(len(layers) - 1):
-            if priced:
+            if rounded:
                 at = rounding.start(layers[index], weights, units, at)
             soap.start(layers[index])
             longest = max(longest, layers[index].weight.rows, layers[index].weight.columns)
         orders = np.empty((2, longest), np.int64)
         step, mean_bias, square_bias = 0, 1.0, 1.0
         while step < len(rates) and not stop[0]:
-            for index in range(len(spacings)):
-                spread = spacings[index] if spacing_rates[step] else 0.0
+            for index in range(len(step_sizes)):
+                spread = step_sizes[index] if step_size_rates[step] else 0.0
                 if not spread:
-                    spacings[index] = rounding.freeze(layers[index], spacings[index], radii[step])
+                    step_sizes[index] = rounding.freeze(
+                        layers[index], step_sizes[index], radii[step]
+                    )
                 key = step * STEP_STRIDE + index * LAYER_STRIDE
                 rounding.perturb(layers[index], spread, noise, starts, key)
             batch = step % len(row_batches)
@@ -189,32 +219,32 @@ def trainer() -> Any:
             early = step & (step - 1) == 0
             for index in range(len(layers) - 1):
                 layer = layers[index]
-                if priced:
-                    pull = rounding.charge(layer, spacings[index], prices[step])
-                    spacing = spacings[index] * np.exp(-spacing_rates[step] * pull)
-                    spacings[index] = (
-                        min(spacing, widest[index]) if spacing_rates[step] else spacing
+                if rounded:
+                    evidence = rounding.penalise(layer, step_sizes[index], rate_weights[step])
+                    step_size = step_sizes[index] * np.exp(-step_size_rates[step] * evidence)
+                    step_sizes[index] = (
+                        min(step_size, widest[index]) if step_size_rates[step] else step_size
                     )
                 if early or step % REFRESH_EVERY == 0:
                     soap.refresh(layer, orders)
                 if early or step % OBSERVE_EVERY == 0:
                     soap.observe(layer)
-                if priced:
+                if rounded:
                     soap.step(layer, rate * layer_rates[index], layer.slope, SET)
                     rounding.move(layer)
                 else:
                     soap.step(layer, rate * layer_rates[index], layer.weight, ADD)
             step += 1
-        for index in range(len(spacings)):
+        for index in range(len(step_sizes)):
             rounding.perturb(layers[index], np.float64(0), noise, starts, np.int64(0))
         _exchange(layers, weights, np.bool_(False))
         return step
 
     training_set = _TABLE, _TABLE, float32[:, :, ::1], int32[:, ::1], int32[:, ::1]
     schedule = _TABLE, _LIST, _LIST
-    rounded = _LIST, _LIST, _WEIGHTS, _LIST, _LIST, _LIST, _WEIGHTS, int64[::1]
+    terms = _LIST, _LIST, _WEIGHTS, _LIST, _LIST, _LIST, _WEIGHTS, int64[::1]
     return compile_kernel(
-        "training", run, _LAYERS, _WEIGHTS, *training_set, *schedule, *rounded, uint8[::1]
+        "training", run, _LAYERS, _WEIGHTS, *training_set, *schedule, *terms, uint8[::1]
     )
 
 
@@ -237,12 +267,10 @@ def evaluator() -> Any:
         row_picks = np.empty(layers[-1].output.columns, np.int32)
         lane_picks = np.empty(layers[axes - 1].output.columns, np.int32)
         for first_lane in range(0, out.shape[1], len(lane_picks)):
-            for j in range(len(lane_picks)):  # A ragged last batch repeats its last point.
-                lane_picks[j] = min(first_lane + j, out.shape[1] - 1)
+            _pick(lane_picks, first_lane, out.shape[1])
             passes.fill_bases(layers, split, lanes, lane_picks, gains)
             for first_row in range(0, out.shape[0], len(row_picks)):
-                for i in range(len(row_picks)):
-                    row_picks[i] = min(first_row + i, out.shape[0] - 1)
+                _pick(row_picks, first_row, out.shape[0])
                 passes.fill_bases(layers, np.int64(0), rows, row_picks, gains)
                 passes.forward(layers, axes, split)
                 for component in range(out.shape[2]):
@@ -255,3 +283,44 @@ def evaluator() -> Any:
     return compile_kernel(
         "rendering", run, _LAYERS, _WEIGHTS, _TABLE, _TABLE, _TABLE, float32[:, :, ::1]
     )
+
+
+@cache
+def differentiator() -> Any:
+    """The compiled forward and backward passes. Call it before starting a clock or a thread."""
+    digest = _source_digest()
+
+    def run(
+        layers: Any,
+        weights: np.ndarray,
+        rows: np.ndarray,
+        lanes: np.ndarray,
+        gains: np.ndarray,
+        given: np.ndarray,
+        sums: np.ndarray,
+    ) -> None:
+        _ = digest
+        split, axes = len(rows), len(rows) + len(lanes)
+        _enter(layers, axes, weights)
+        row_picks = np.empty(layers[-1].output.columns, np.int32)
+        lane_picks = np.empty(layers[axes - 1].output.columns, np.int32)
+        for first_lane in range(0, given.shape[1], len(lane_picks)):
+            _pick(lane_picks, first_lane, given.shape[1])
+            passes.fill_bases(layers, split, lanes, lane_picks, gains)
+            for first_row in range(0, given.shape[0], len(row_picks)):
+                _pick(row_picks, first_row, given.shape[0])
+                passes.fill_bases(layers, np.int64(0), rows, row_picks, gains)
+                passes.forward(layers, axes, split)
+                part = given[first_row:, first_lane:]
+                passes.take_gradient(layers[-2].output, part, len(row_picks), len(lane_picks))
+                passes.backward(layers, axes)
+                at = 0
+                for index in range(len(layers) - 1):
+                    matrix = layers[index].gradient
+                    for i in range(matrix.rows):
+                        for j in range(matrix.columns):
+                            sums[at + j] += row(matrix, i)[j]
+                        at += matrix.columns
+
+    arguments = _LAYERS, _WEIGHTS, _TABLE, _TABLE, _TABLE, float32[:, :, ::1], _LIST
+    return compile_kernel("gradient", run, *arguments)

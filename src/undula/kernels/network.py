@@ -32,8 +32,8 @@ SHIFT = 3e-5  # Of the trace. It keeps a nearly singular covariance's basis whol
 TINY = 1e-20
 
 # Rounding.
-SOFTNESS = 0.5  # In spacings. A weight's magnitude is its hypotenuse with this, so it has a slope.
-MOST_PULL = 10.0  # A bound on one step's very noisy evidence about a spacing.
+SOFTNESS = 0.5  # In step sizes. A weight's magnitude is its hypotenuse with this, so is smooth.
+MOST_EVIDENCE = 10.0  # A bound on one step's very noisy evidence about a step size.
 NOISE_ROWS = 4096
 _random = np.random.default_rng(0)
 NOISE = _random.uniform(-0.5, 0.5, NOISE_ROWS + 2048).astype(np.float32)
@@ -102,30 +102,30 @@ class TrainingSet(NamedTuple):
 
 
 class Rounding(NamedTuple):
-    """Training towards weights that are whole multiples of one *spacing* for each matrix.
+    """Training towards weights that are whole multiples of one *step size* for each matrix.
 
     At first uniform noise stands in for rounding, and the loss gains a Laplace code's length: the
-    price, times a matrix's size, times the logarithm of its mean magnitude in spacings. The
-    spacings learn too. Then they are fixed, and weights freeze on the nearest multiple, the closest
-    first, while the others make up for them.
+    rate weight, times a matrix's size, times the logarithm of its mean magnitude in step sizes. The
+    step sizes learn too. Then they are fixed, and weights freeze on the nearest multiple, the
+    closest first, while the others make up for them.
     """
 
-    spacings: np.ndarray
+    step_sizes: np.ndarray
     """float64, for each matrix. They change in place."""
     widest: np.ndarray
     units: np.ndarray
     """float32: what is rounded is a weight times its unit. With a zero, it is left alone."""
-    prices: np.ndarray
+    rate_weights: np.ndarray
     """At each step."""
-    spacing_rates: np.ndarray
-    """At each step. Zero once the spacings are fixed."""
+    step_size_rates: np.ndarray
+    """At each step. Zero once the step sizes are fixed."""
     radii: np.ndarray
-    """At each step, in spacings: a weight this near a multiple freezes."""
+    """At each step, in step sizes: a weight this near a multiple freezes."""
 
 
-def snap(spacing: Any) -> Any:
+def snap(step_size: Any) -> Any:
     """The nearest of ... 1, 1.5, 2, 3, 4 ..., whose multiples are exact in floating point."""
-    octaves = np.rint(2 * np.log2(spacing)) / 2
+    octaves = np.rint(2 * np.log2(step_size)) / 2
     return 2.0 ** np.floor(octaves) * (1 + octaves - np.floor(octaves))
 
 

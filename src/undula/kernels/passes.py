@@ -91,6 +91,17 @@ def compare(output: Matrix, targets: np.ndarray, rows: np.ndarray, lanes: np.nda
 
 
 @routine
+def take_gradient(output: Matrix, gradient: np.ndarray, row_count: int, lane_count: int) -> None:
+    """Replace the output by a gradient (rows, lanes, components), and by zero beyond its ends."""
+    for component in range(output.rows):
+        values = row(output, component)
+        for i in range(row_count):
+            for j in range(lane_count):
+                inside = i < gradient.shape[0] and j < gradient.shape[1]
+                values[i * lane_count + j] = gradient[i, j, component] if inside else 0.0
+
+
+@routine
 def backward(layers: Any, axes: int) -> None:
     """From the gradient by the output to every layer's gradient."""
     by_row, by_lane = layers[-1], layers[axes - 1]

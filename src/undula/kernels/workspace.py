@@ -21,7 +21,7 @@ _ROLES = (
     "rotated",
     "clean",  # With rounding, the weights without their noise.
     "unit",
-    "grain",  # The inverse of the unit, or zero.
+    "inverse_unit",  # The inverse of the unit, or zero.
     "free",  # 1, or 0 once frozen.
     "slope",  # Of the magnitudes. Later in a step, the optimiser's move.
     "left_covariance",

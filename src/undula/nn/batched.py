@@ -15,7 +15,7 @@ from torch import Tensor
 
 from undula.kernels.network import (
     LAYER_STRIDE,
-    MOST_PULL,
+    MOST_EVIDENCE,
     NOISE,
     NOISE_ROWS,
     NOISE_STARTS,
@@ -63,13 +63,13 @@ class _Rounder:
 
     def __init__(self, jobs: Sequence[Job], index: int, units: Tensor) -> None:
         self.units, self.free = units, torch.ones_like(units)
-        self.grains = torch.where(units != 0, 1 / units, 0)
+        self.inverse_units = torch.where(units != 0, 1 / units, 0)
         facts = [
-            np.array([r.spacings[index], r.widest[index], np.prod(n.shapes[index])])
+            np.array([r.step_sizes[index], r.widest[index], np.prod(n.shapes[index])])
             for n, r in ((job.network, job.rounding) for job in jobs)
             if r
         ]
-        self.spacing, self.widest, self.size = _stack(facts, units.device).T[..., None, None]
+        self.step_size, self.widest, self.size = _stack(facts, units.device).T[..., None, None]
         self.noise, self.starts = (
             torch.from_numpy(a).to(units.device) for a in (NOISE, NOISE_STARTS)
         )
@@ -78,29 +78,38 @@ class _Rounder:
 
     def perturb(self, weight: Tensor, clock: Tensor, rate: Tensor, radius: Tensor) -> Tensor:
         """Freeze what is due, and give the noise to add."""
-        octaves = (2 * self.spacing.log2()).round() / 2
+        octaves = (2 * self.step_size.log2()).round() / 2
         snapped = octaves.floor().exp2() * (1 + octaves - octaves.floor())
-        self.spacing.copy_(torch.where(rate > 0, self.spacing, snapped))
-        multiples = weight * self.units / self.spacing
+        self.step_size.copy_(torch.where(rate > 0, self.step_size, snapped))
+        multiples = weight * self.units / self.step_size
         caught = ((multiples - multiples.round()).abs() < radius) & (self.units != 0)
-        weight.copy_(torch.where(caught, multiples.round() * self.spacing * self.grains, weight))
+        weight.copy_(
+            torch.where(caught, multiples.round() * self.step_size * self.inverse_units, weight)
+        )
         self.free *= ~caught
         starts = self.starts[(clock * STEP_STRIDE + self.rows) % NOISE_ROWS]
-        return self.noise[starts[:, None] + self.columns] * self.grains * self.spacing * (rate > 0)
+        return (
+            self.noise[starts[:, None] + self.columns]
+            * self.inverse_units
+            * self.step_size
+            * (rate > 0)
+        )
 
-    def charge(
-        self, weight: Tensor, noise: Tensor, gradient: Tensor, price: Tensor, rate: Tensor
+    def penalise(
+        self, weight: Tensor, noise: Tensor, gradient: Tensor, rate_weight: Tensor, rate: Tensor
     ) -> Tensor:
-        """The gradient with the code length's. The spacing takes its own step."""
-        total, factors = partial(torch.sum, dim=(1, 2), keepdim=True), self.units / self.spacing
+        """The gradient with the code length's. The step size learns too."""
+        total, factors = partial(torch.sum, dim=(1, 2), keepdim=True), self.units / self.step_size
         multiples = weight * factors
         magnitudes = (multiples.square() + SOFTNESS**2).sqrt()
         slopes = multiples / magnitudes
-        price = price / (total(magnitudes - SOFTNESS) / self.size.clamp(min=1) + SOFTNESS)
-        pull = total(gradient * noise) / (price * (total(slopes * multiples) + 1)) - 1
-        spacing = self.spacing * (-rate * pull.clamp(-MOST_PULL, MOST_PULL)).exp()
-        self.spacing.copy_(torch.where(rate > 0, spacing.minimum(self.widest), self.spacing))
-        return (gradient + price * slopes * factors) * self.free
+        rate_weight = rate_weight / (
+            total(magnitudes - SOFTNESS) / self.size.clamp(min=1) + SOFTNESS
+        )
+        evidence = total(gradient * noise) / (rate_weight * (total(slopes * multiples) + 1)) - 1
+        step_size = self.step_size * (-rate * evidence.clamp(-MOST_EVIDENCE, MOST_EVIDENCE)).exp()
+        self.step_size.copy_(torch.where(rate > 0, step_size.minimum(self.widest), self.step_size))
+        return (gradient + rate_weight * slopes * factors) * self.free
 
 
 class Batch:
@@ -142,7 +151,9 @@ class Batch:
 
     def loss(self, matrices: Sequence[Tensor]) -> Tensor:
         """Half the weighted sum of squared errors on each job's batch for this step."""
-        picks = [hands[self.tiles, self.clock % self.cycles] for hands in (self.rows, self.lanes)]
+        picks = [
+            subsets[self.tiles, self.clock % self.cycles] for subsets in (self.rows, self.lanes)
+        ]
         values = matrices[self.axes - 1][:, -1, None, None]
         for axis, gains in enumerate(self.gains):
             side, count = int(axis >= self.split), gains.shape[1]
@@ -170,7 +181,7 @@ class Batch:
             rates = rate * self.layer_rates[:, index]
             if self.rounders:
                 rounder = self.rounders[index]
-                gradient = rounder.charge(soap.weight, noises[index], gradient, *rounding[:2])
+                gradient = rounder.penalise(soap.weight, noises[index], gradient, *rounding[:2])
                 rates = rates * rounder.free
             soap.weight -= rates * soap.direction(gradient, observe)
         self.clock += 1
@@ -187,9 +198,9 @@ class Batch:
                 if index >= self.axes - 1:
                     view[-1] = padded[-1, : view.shape[1]]
         for index, rounder in enumerate(self.rounders):
-            for job, spacing in zip(self.jobs, rounder.spacing.flatten().tolist(), strict=True):
+            for job, step_size in zip(self.jobs, rounder.step_size.flatten().tolist(), strict=True):
                 assert job.rounding
-                job.rounding.spacings[index] = spacing
+                job.rounding.step_sizes[index] = step_size
 
 
 def _replayed(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
