@@ -58,10 +58,8 @@ class DistributedExecutor(Executor):
                 return
             cost = sum(task.cost for task in band)
             share = seconds and max(end - time.perf_counter(), 0) * cost / max(left, cost)
-            order, left = (
-                Order(self._fingerprint, sampler.tiling, band, share, stretch),
-                left - cost,
-            )
+            order = Order(self._fingerprint, sampler.tiling, band, share, stretch)
+            left -= cost
             yield self._processes.from_leader(order).carry_out(self._own, sampler, self._processes)
 
 

@@ -1,4 +1,4 @@
-"""Running tiles' jobs on threads or on a device, against a clock if there is one."""
+"""The tiled FKAN's trainer: it runs tiles' jobs on threads or on a device, against any clock."""
 
 import math
 import threading

@@ -223,7 +223,7 @@ class Planner:
         rate_weight: float | None = None,
         strictness: float = 1,
     ) -> list[Task]:
-        """For the next round."""
+        """For the next round, with `steps` for a tile of 1,000 parameters."""
         rate_weight = max(rate_weight or self._rate_weight, 1e-30) * self.objective.rounded
         tasks = []
         for i in np.flatnonzero(chosen).tolist():

@@ -58,17 +58,11 @@ class ModuleTrainer:
                 done = min(max(step / steps, late), 1)
                 if done == 1 or (step % 12 == 0 and done > last_done + 1 / 40):
                     rows = None if done == 1 else 2 * BATCH
+                    progress = step - last_step, done - last_done
                     yield [
-                        Outcome(
-                            task.number,
-                            self._better(task, *found),
-                            step - last_step,
-                            done - last_done,
-                        )
-                        for batch, members in batches.items()
-                        for task, *found in zip(
-                            members, batch.weights(), *batch.measure(rows), strict=True
-                        )
+                        Outcome(task.number, self._better(task, *found), *progress)
+                        for b, members in batches.items()
+                        for task, *found in zip(members, b.weights(), *b.measure(rows), strict=True)
                     ]
                     last_step, last_done = step, done
 
@@ -81,10 +75,8 @@ class ModuleTrainer:
     def _batches(self, tasks: Sequence[Task], sampler: GridSampler) -> dict[TileBatch, list[Task]]:
         """Widest first, so that the threads finish together. On a CPU they stay in the cache."""
         most, batches = 64 if self.device.type == "cpu" else 4096, {}
-        targets, ordered = (
-            np.asarray(sampler.problem.targets),
-            sorted(tasks, key=lambda t: -t.network.size),
-        )
+        targets = np.asarray(sampler.problem.targets)
+        ordered = sorted(tasks, key=lambda task: -task.network.size)
         for network, group in groupby(ordered, lambda task: task.network):
             alike = list(group)
             for part in np.array_split(range(len(alike)), -(-len(alike) // most)):
@@ -127,10 +119,8 @@ class ModuleError(SquaredError):
             state = {name: torch.zeros(shape) for name, shape in tile.network.shapes.items()}
             return tile.network.flatten(state | {"output.bias": torch.from_numpy(tile.weights)})
 
-        networks = [tile.network for tile in tiles]
-        return ModuleField(
-            self.problem.frame, self.sampler.tiling, networks, [*map(weights, tiles)]
-        )
+        networks, flat = [tile.network for tile in tiles], [weights(tile) for tile in tiles]
+        return ModuleField(self.problem.frame, self.sampler.tiling, networks, flat)
 
 
 class OccupancyError(ModuleError):
