@@ -10,10 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.ndimage import laplace, map_coordinates
+from scipy.ndimage import map_coordinates
 from scipy.sparse.linalg import LinearOperator, cg
-from skimage.measure import block_reduce
-from skimage.transform import resize
+from threadpoolctl import threadpool_limits
 
 from undula.signals.windows import BLOCK_VALUES, Block, Samples, Windowed, blocks
 
@@ -60,7 +59,8 @@ def filled(values: Samples, measured: Samples) -> Samples:
 def fill(values: np.ndarray, measured: np.ndarray) -> np.ndarray:
     """Replace `values` (*axes, components) where `measured`, of the same shape, is false."""
     pairs = zip(np.moveaxis(values, -1, 0), np.moveaxis(measured, -1, 0), strict=True)
-    return np.stack([_fill(np.where(known, part, 0), known) for part, known in pairs], -1)
+    with threadpool_limits(1, "blas"):  # Its threads would only wait on short dot products.
+        return np.stack([_fill(np.where(known, part, 0), known) for part, known in pairs], -1)
 
 
 def surface_through(reading: sparse.csr_array, values: np.ndarray, guess: np.ndarray) -> np.ndarray:
@@ -71,23 +71,73 @@ def surface_through(reading: sparse.csr_array, values: np.ndarray, guess: np.nda
         return pull.reshape(surface.shape) + 0.003 * _bending(surface)
 
     load = (reading.T @ values).reshape(guess.shape) - force(guess)
-    return guess + _solve(force, load, 4 * ITERATIONS)
+    with threadpool_limits(1, "blas"):
+        return guess + _solve(force, load, 4 * ITERATIONS)
 
 
 def _fill(values: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """In place, from zeros in the gaps. The work of solving grows with the gaps alone."""
     if measured.all() or not measured.any():
         return values
-    block = tuple(min(size, 2) for size in values.shape)
-    counts = block_reduce(measured.astype(np.float32), block)
-    coarse = _fill(block_reduce(values, block) / np.maximum(counts, 1), counts > 0)
-    guess = resize(coarse, np.multiply(coarse.shape, block), order=1, mode="edge")
-    values, free = np.where(measured, values, guess[tuple(map(slice, values.shape))]), ~measured
-    return values + _solve(lambda v: _bending(v) * free, -_bending(values) * free, ITERATIONS)
+    counts, at = _halved(measured.astype(np.float32)), np.nonzero(~measured)
+    coarse = _fill(_halved(values) / np.maximum(counts, 1), counts > 0)
+    values[at] = map_coordinates(
+        coarse, np.array(at, np.float32) / 2 - 0.25, order=1, mode="nearest"
+    )
+    curvature, own = _curvature_from(at, values.shape)
+    transposed = curvature.T
+
+    def force(change: np.ndarray) -> np.ndarray:
+        bent = curvature @ change
+        return transposed @ bent - TENSION * bent[own]
+
+    values[at] += _solve(force, -_bending(values)[at], ITERATIONS)
+    return values
+
+
+def _halved(values: np.ndarray) -> np.ndarray:
+    """Sums over pairs of samples along every axis."""
+    for axis in range(values.ndim):
+        lines = values.swapaxes(0, axis)
+        sums = lines[::2].copy(order="K")
+        sums[: len(lines) // 2] += lines[1::2]
+        values = sums.swapaxes(0, axis)
+    return values
+
+
+def _curvature_from(
+    at: tuple[np.ndarray, ...], shape: tuple[int, ...]
+) -> tuple[sparse.csc_array, np.ndarray]:
+    """`_laplacian` as a matrix from these samples to those they affect, and their own rows."""
+    own = np.ravel_multi_index(at, shape)
+    cells = [own]
+    for axis, index in enumerate(at):
+        stride = math.prod(shape[axis + 1 :])
+        cells += [own - stride * (index > 0), own + stride * (index < shape[axis] - 1)]
+    affected = np.zeros(math.prod(shape), bool)
+    for some in cells:
+        affected[some] = True
+    numbers = affected.cumsum(dtype=np.int32) - 1
+    rows = np.stack([numbers[some] for some in cells], 1)
+    weights = np.ones(rows.shape, np.float32)
+    weights[:, 0] = -2 * len(shape)
+    entries = weights.ravel(), rows.ravel(), np.arange(0, rows.size + 1, len(cells), np.int32)
+    return sparse.csc_array(entries, (numbers[-1] + 1, len(own))), rows[:, 0].copy()
+
+
+def _laplacian(surface: np.ndarray) -> np.ndarray:
+    """With each edge continued level."""
+    total = np.zeros_like(surface)
+    for axis in range(surface.ndim):
+        slopes, lines = np.diff(surface, axis=axis).swapaxes(0, axis), total.swapaxes(0, axis)
+        lines[:-1] += slopes
+        lines[1:] -= slopes
+    return total
 
 
 def _bending(surface: np.ndarray) -> np.ndarray:
-    curvature = laplace(surface, mode="nearest")
-    return laplace(curvature, mode="nearest") - TENSION * curvature
+    curvature = _laplacian(surface)
+    return _laplacian(curvature) - TENSION * curvature
 
 
 def _solve(force: Callable[[np.ndarray], np.ndarray], load: np.ndarray, steps: int) -> np.ndarray:

@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import torch
 from scipy.ndimage import map_coordinates
 
 from undula.api import as_array, parse_options
 from undula.errors import UndulaError
 from undula.fields.field import Field
+from undula.fields.rendering import banded
 from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, complete
 from undula.fitting.filling import fill, surface_through
@@ -54,6 +55,12 @@ def fit_points(
     side = max(8, math.ceil((CELLS_PER_POINT * len(points)) ** (1 / max((extent > 0).sum(), 1))))
     shape = tuple(side if length > 0 else 1 for length in extent)
     step = np.where(extent > 0, extent / (side - 1), 1)
+
+    # In the order of their cells, the points read the grid from the cache and not from all over.
+    order = np.ravel_multi_index(((points - low) / step).astype(int).T, shape, "clip").argsort(
+        kind="stable"
+    )
+    points, samples = points[order], samples[order]
 
     # As a signal with one axis, the samples give the goal and the normalisation.
     listed = Description("array", (len(samples),), samples.shape[1], 1, samples.dtype.name)
@@ -104,11 +111,10 @@ def _surface(
     """
     below = np.floor(indices).astype(int)
     corners = [below + corner for corner in itertools.product((0, 1), repeat=len(shape))]
-    weights = np.concatenate([(1 - np.abs(indices - corner)).prod(1) for corner in corners])
-    cells = np.ravel_multi_index(tuple(np.concatenate(corners).T), shape, mode="clip")
-    rows = np.tile(np.arange(len(indices)), len(corners))
-    reading = sparse.csr_array((weights, (rows, cells)), (len(indices), math.prod(shape)))
-    mass = (reading.T @ known.astype(float)).reshape(*shape, -1)
+    weights = np.stack([(1 - np.abs(indices - at)).prod(1) for at in corners], 1)
+    cells = np.stack([np.ravel_multi_index(at.T, shape, "clip") for at in corners], 1)
+    reading = banded(weights, cells, math.prod(shape))
+    mass = (reading.T @ known.astype(np.float32)).reshape(*shape, -1)
     means = (reading.T @ (targets * known)).reshape(*shape, -1) / np.maximum(mass, 1e-9)
     surface = fill(means.astype(np.float32), mass > 1e-9)
     for n, rows in enumerate(known.T):
@@ -122,8 +128,9 @@ class _PointProblem(Problem):
     points: np.ndarray
 
     def render(self, field: Field, threads: int | None = None) -> np.ndarray:
-        chunks = np.array_split(self.points, -(-len(self.points) // 2**18))
-        values = np.concatenate([field(chunk).numpy(force=True) for chunk in chunks])
+        chunks = np.array_split(self.points, -(-len(self.points) // 2**15))
+        with torch.no_grad():
+            values = np.concatenate([field(chunk).numpy(force=True) for chunk in chunks])
         return field.description.cast(values.view(np.float64))
 
 
@@ -133,14 +140,21 @@ class _PointSampler(GridSampler):
     ) -> None:
         super().__init__(problem, tiling)
         self.indices, self.targets = indices, targets
-        self.order = indices[:, 0].argsort(kind="stable")
-        self.firsts = indices[self.order, 0]
+        along = zip(tiling.spans, indices.T, strict=True)
+        places = [np.searchsorted([s.stop - 0.5 for s in spans[:-1]], x) for spans, x in along]
+        owners = np.ravel_multi_index(places, tiling.counts)
+        ends = np.bincount(owners, minlength=len(tiling)).cumsum()
+        self.owned = np.split(owners.argsort(kind="stable"), ends[:-1])
+        """The points in each tile, so that a tile looks only at its own and its neighbours'."""
 
     def _points(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Angles (axes, n), targets and shares: the tile's own points, then some on the surface."""
         spans, surface = self.tiling[index], self.problem.targets
         low, high = np.array([(span.low, span.high) for span in spans]).T
-        near = self.order[slice(*np.searchsorted(self.firsts, [low[0], high[0]]))]
+        place = zip(np.unravel_index(index, self.tiling.counts), self.tiling.counts, strict=True)
+        around = np.ix_(*(range(max(at - 1, 0), min(at + 2, count)) for at, count in place))
+        tiles = np.ravel_multi_index(around, self.tiling.counts).ravel()
+        near = np.concatenate([self.owned[tile] for tile in tiles])
         near = near[((self.indices[near] > low) & (self.indices[near] < high)).all(1)]
         count = int(np.prod(high - low)) + 64
         extra = np.random.default_rng(index).uniform(low, high, (count, len(spans)))
