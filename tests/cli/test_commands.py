@@ -126,8 +126,8 @@ def test_clashing_outputs_are_caught_before_any_work(cli, here):
 
 def test_a_mask_file_is_reported(cli, here):
     Image.fromarray(np.arange(48 * 64).reshape(48, 64) % 4 > 0).save("mask.png")
-    assert "(25.0%) filled" in cli("fit", "a.png", "--mask", "mask.png").out
-    assert "(25.0%) filled" in cli("info", "a.und").out
+    assert "(25.0%) not measured" in cli("fit", "a.png", "--mask", "mask.png").out
+    assert "(25.0%) not measured" in cli("info", "a.und").out
     (score,) = cli("score", "a.png", "a.und", "--mask", "mask.png", "--json").results
     assert score["psnr"] == pytest.approx(undula.load("a.und").report["psnr"])
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import h5py
+import imagecodecs
 import nibabel
 import numpy as np
 import pytest
@@ -54,6 +55,10 @@ def test_the_heavy_tails_of_a_cosmology_are_data():
         assert [
             name for name, array in file["native_fields"].items() if not is_plain(array[:])
         ] == []
+
+
+def test_the_sun_in_a_panorama_is_data():
+    assert is_plain(imagecodecs.rgbe_decode((DATA / "hdr/venice_sunset_1k.hdr").read_bytes()))
 
 
 def test_an_atlas_is_exact(tmp_path):

@@ -98,7 +98,7 @@ def test_gaps_in_a_large_signal_are_bridged(shrink_limits):
     field = undula.fit(np.where(gaps, np.nan, truth), psnr=50)
     assert field.report["reached"]
     assert field.report["filled"] == gaps.sum()
-    assert np.abs(field.render() - truth).max() < 0.2
+    assert np.abs(field.render(fill_gaps=True) - truth).max() < 0.2
 
 
 def test_scores_do_not_depend_on_the_blocks(photo, shrink_limits):

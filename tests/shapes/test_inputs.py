@@ -173,7 +173,7 @@ def test_only_meshes_and_plain_boolean_volumes_are_shapes(box, ball_grid, tmp_pa
     assert not any(map(is_shape, others))
     assert not is_shape(ball_grid, channel_axis=0)
     with pytest.raises(undula.UndulaError, match="false everywhere"):
-        undula.fit(ball_grid & False)
+        undula.fit(ball_grid & False, iou=0.9)
 
 
 def test_other_signals_do_not_import_the_mesh_libraries():

@@ -79,6 +79,11 @@ class TiledField(Field):
             self.networks[tile], weights[ends[tile] : ends[tile + 1]], local
         )
 
+    def on_points(self, tile: int, angles: np.ndarray) -> np.ndarray:
+        """A tile's output (n, components) at scattered angles (axes, n), by the fused kernel."""
+        weights = self._flat_weights()[self._ends[tile] : self._ends[tile + 1]]
+        return fused.evaluate(self.networks[tile], weights, Points.scattered(angles))[0]
+
     def _flat_weights(self) -> np.ndarray:
         return self.weights.detach().to("cpu", torch.float32).numpy()
 

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.ndimage import map_coordinates
 
 from undula.api import as_array, parse_options
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.rendering import banded
-from undula.fields.tiling import Tiling
+from undula.fields.tiled import TiledField
+from undula.fields.tiling import Span, Tiling
 from undula.fitting.driver import Progress, complete
 from undula.fitting.filling import fill, surface_through
 from undula.fitting.objective import SampleJudge
@@ -71,7 +71,7 @@ def fit_points(
     frame = replace(base.frame, description=description, placement=np.stack([low, step]), kept=None)
     known = np.ones(samples.shape, bool) if base.ordinary is None else base.ordinary
     surface, targets = _surface(indices, base.targets, statistics.by_component(known), shape)
-    problem = _PointProblem(base.statistics, frame, surface, base.goal, base.level, None, points)
+    problem = _PointProblem(base.statistics, frame, surface, base.goal, base.level, None, indices)
     fit = TiledFit(problem, parsed, lambda t: _PointSampler(problem, t, indices, targets))
     fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:24]
     return complete(
@@ -125,13 +125,45 @@ def _surface(
 
 @dataclass(frozen=True)
 class _PointProblem(Problem):
-    points: np.ndarray
+    indices: np.ndarray
 
     def render(self, field: Field, threads: int | None = None) -> np.ndarray:
-        chunks = np.array_split(self.points, -(-len(self.points) // 2**15))
-        with torch.no_grad():
-            values = np.concatenate([field(chunk).numpy(force=True) for chunk in chunks])
-        return field.description.cast(values.view(np.float64))
+        assert isinstance(field, TiledField)
+        frame, near = field.frame, _Neighbourhoods(field.tiling, self.indices)
+        outputs = np.zeros((len(self.indices), len(frame.offset)))
+        for tile, spans in enumerate(field.tiling):
+            if len(rows := near[tile]):
+                angles, shares = _in_tile(spans, self.indices[rows])
+                outputs[rows] += shares[:, None] * field.on_points(tile, angles)
+        return field.description.cast(frame.offset + frame.scale * outputs)
+
+
+class _Neighbourhoods:
+    """The points that each tile reaches, found among its own and its neighbours' alone."""
+
+    def __init__(self, tiling: Tiling, indices: np.ndarray) -> None:
+        self.tiling, self.indices = tiling, indices
+        along = zip(tiling.spans, indices.T, strict=True)
+        places = [np.searchsorted([s.stop - 0.5 for s in spans[:-1]], x) for spans, x in along]
+        owners = np.ravel_multi_index(places, tiling.counts)
+        ends = np.bincount(owners, minlength=len(tiling)).cumsum()
+        self.owned = np.split(owners.argsort(kind="stable"), ends[:-1])
+
+    def __getitem__(self, tile: int) -> np.ndarray:
+        counts = self.tiling.counts
+        place = zip(np.unravel_index(tile, counts), counts, strict=True)
+        around = np.ix_(*(range(max(at - 1, 0), min(at + 2, count)) for at, count in place))
+        rows = np.concatenate([self.owned[n] for n in np.ravel_multi_index(around, counts).flat])
+        for span, x in zip(self.tiling[tile], self.indices.T, strict=True):
+            rows = rows[np.abs(span.local(x[rows])) < 1]
+        return rows
+
+
+def _in_tile(spans: tuple[Span, ...], indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A tile's angles (axes, n) at these points, and its share in each."""
+    along = list(zip(spans, indices.T, strict=True))
+    angles = np.array([ARC * span.local(x) for span, x in along], np.float32)
+    return angles, np.prod([span.fade(x) for span, x in along], 0)
 
 
 class _PointSampler(GridSampler):
@@ -139,31 +171,19 @@ class _PointSampler(GridSampler):
         self, problem: Problem, tiling: Tiling, indices: np.ndarray, targets: np.ndarray
     ) -> None:
         super().__init__(problem, tiling)
-        self.indices, self.targets = indices, targets
-        along = zip(tiling.spans, indices.T, strict=True)
-        places = [np.searchsorted([s.stop - 0.5 for s in spans[:-1]], x) for spans, x in along]
-        owners = np.ravel_multi_index(places, tiling.counts)
-        ends = np.bincount(owners, minlength=len(tiling)).cumsum()
-        self.owned = np.split(owners.argsort(kind="stable"), ends[:-1])
-        """The points in each tile, so that a tile looks only at its own and its neighbours'."""
+        self.indices, self.targets, self.near = indices, targets, _Neighbourhoods(tiling, indices)
 
     def _points(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Angles (axes, n), targets and shares: the tile's own points, then some on the surface."""
         spans, surface = self.tiling[index], self.problem.targets
         low, high = np.array([(span.low, span.high) for span in spans]).T
-        place = zip(np.unravel_index(index, self.tiling.counts), self.tiling.counts, strict=True)
-        around = np.ix_(*(range(max(at - 1, 0), min(at + 2, count)) for at, count in place))
-        tiles = np.ravel_multi_index(around, self.tiling.counts).ravel()
-        near = np.concatenate([self.owned[tile] for tile in tiles])
-        near = near[((self.indices[near] > low) & (self.indices[near] < high)).all(1)]
+        near = self.near[index]
         count = int(np.prod(high - low)) + 64
         extra = np.random.default_rng(index).uniform(low, high, (count, len(spans)))
         parts = np.moveaxis(surface, -1, 0)
         smooth = [map_coordinates(part, extra.T, order=1, mode="nearest") for part in parts]
-        along = list(zip(spans, np.concatenate([self.indices[near], extra]).T, strict=True))
-        shares = np.prod([span.fade(x) for span, x in along], 0)
+        angles, shares = _in_tile(spans, np.concatenate([self.indices[near], extra]))
         shares[len(near) :] *= SURFACE_WEIGHT
-        angles = np.array([ARC * span.local(x) for span, x in along], np.float32)
         return angles, np.concatenate([self.targets[near], np.stack(smooth, 1)]), shares
 
     def _samples(self, index: int) -> tuple[np.ndarray, np.ndarray]:

@@ -83,7 +83,9 @@ def find_extremes(
     for limit in sorted([*limits, *np.maximum(2 * steps[gaps], 4)]):
         beyond = crowded[reaches > limit]
         few = len(beyond) <= max(0.1 * weights.sum() * count / len(some), 1)
-        if few and (len(beyond) <= CLUSTER or beyond.mean() < 0.3):
+        # A small, bright object such as the sun is data, unless it is absurdly bright.
+        absurd = len(beyond) <= CLUSTER and reaches[reaches > limit].min() > 1e3
+        if few and (absurd or len(beyond) <= 4 or beyond.mean() < 0.3):
             return Extremes(fills, low - (limit - 1) * width, high + (limit - 1) * width)
     return Extremes(fills)
 
