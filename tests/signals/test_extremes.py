@@ -47,6 +47,12 @@ def test_a_customary_fill_value_is_found_beside_a_wide_range(fill):
     np.testing.assert_array_equal(extreme(heights), heights == fill)
 
 
+def test_a_byte_far_above_percentages_is_a_fill_value():
+    cover = (100 * texture(np.random.default_rng(0))).astype(np.uint8)
+    cover[20:50] = 255
+    np.testing.assert_array_equal(extreme(cover), cover == 255)
+
+
 @pytest.mark.parametrize("count", [1, 7, 300])
 @pytest.mark.parametrize("levels", [40, 1000])
 def test_hot_pixels_are_found(count, levels):
@@ -83,6 +89,7 @@ def real_signals(rng):
         "spikes": rng.normal(size=8000) * (rng.random(8000) < 0.01),
         "clipped": (400 * texture(rng)).clip(0, 255).astype(np.uint8),
         "saturated": (1e5 * texture(rng)).clip(0, 65535).astype(np.uint16),
+        "white ground": np.where(disc, 400 * texture(rng), 255).clip(0, 255).astype(np.uint8),
         "counts": rng.poisson(0.3, (128, 128)),
         "step": disc + 0.01 * texture(rng),
     }

@@ -214,7 +214,8 @@ def _zeroed(part: np.ndarray, kinds: np.ndarray | None) -> np.ndarray:
 def _extremes(source: _Source, some: np.ma.MaskedArray, tally: _Tally) -> dict[int, Extremes]:
     """Of the channels that have any. An 8-bit picture has no room for them."""
     description, found = source.signal.description, {}
-    if description.dtype == "bool" or (description.dtype, description.kind) == ("uint8", "image"):
+    picture = description.kind == "image" or description.channels in (3, 4)
+    if description.dtype == "bool" or (description.dtype == "uint8" and picture):
         return {}
     for channel in range(description.channels - description.alpha):
         if len(values := some[:, channel].compressed()):

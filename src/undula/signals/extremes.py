@@ -104,9 +104,14 @@ def _are_fills(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     widest = max(typical, _quantiles(distances[rest], counts[rest], 0.9) if len(rest) else 0)
     # Zero is more often a background, so it must lie further out.
     least = np.where(customary, 2 * typical, np.where(values == 0, 60, 10) * widest)
-    fills = likely & (distances > least) & (typical > 0)
-    for i in np.flatnonzero(fills):
-        fills[i] = _alone(i, levels, counts, likely, middle, 0.15 if customary[i] else 0.5)
+    if levels.dtype.kind in "iu":  # At a limit of the dtype, values may simply be clipped.
+        clipped = customary & (np.abs(values) >= np.iinfo(levels.dtype).max)
+        least[clipped] = 4 * widest
+        likely &= ~clipped | (counts > CLUSTER) | (distances > 30 * widest)
+    far = likely & (distances > least) & (typical > 0)
+    fills = far.copy()
+    for i in np.flatnonzero(far):
+        fills[i] = _alone(i, levels, counts, far, middle, 0.15 if customary[i] else 0.5)
     # What is left must be more than a background, or these values are the signal.
     return fills & (customary | (np.count_nonzero(~fills) > MOST_FILLS))
 
