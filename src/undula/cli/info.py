@@ -91,7 +91,8 @@ def _size(count: int | None, what: str, summary: dict[str, Any]) -> str:
 
 def _of_field(summary: dict[str, Any]) -> dict[str, str]:
     flags = [
-        f"--{key.replace('_', '-')} {value}".removesuffix(" True")
+        f"--{'no-' * (value is False)}{key.replace('_', '-')}"
+        + ("" if isinstance(value, bool) else f" {value}")
         for key, value in summary["options"].items()
     ]
     ending = {True: "goal reached", False: "goal not reached", None: "no goal"}[summary["reached"]]

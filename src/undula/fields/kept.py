@@ -1,9 +1,9 @@
 """The values that a field keeps as they are, beside its model: gaps and extreme values."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -60,7 +60,8 @@ class KeptValues:
     def on_lattice(self, lines: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The kinds and values (*lattice, channels) nearest to ascending positions on each axis."""
         *rows, last = map(nearest, lines, self.shape[1:])
-        firsts = np.ravel_multi_index(np.ix_(range(self.shape[0]), *rows, [0]), self.shape).ravel()
+        lattice: Any = np.ix_(np.arange(self.shape[0]), *rows, np.zeros(1, int))
+        firsts = np.ravel_multi_index(lattice, self.shape).ravel()
         # Each row meets a range of runs, and each of those covers a range of its columns.
         low = self.stops.searchsorted(firsts + last[0], "right")
         counts = self.starts.searchsorted(firsts + last[-1], "right") - low
@@ -88,7 +89,7 @@ class KeptValues:
         return dict(zip(_NAMES, (skips, lengths, self.kinds, values), strict=True))
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray], description: Description) -> Self | None:
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], description: Description) -> Self | None:
         if _NAMES[0] not in arrays:
             return None
         skips, lengths, kinds, raw = (arrays[name] for name in _NAMES)

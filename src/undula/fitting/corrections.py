@@ -71,7 +71,7 @@ def correct(field: Field, problem: Problem, options: FitOptions) -> Field:
         errors = problem.errors_of(field, options.threads)
         if not errors.any() or (problem.goal and problem.goal.excess(errors) <= 1):
             return field
-    make, bound = _corrector(field, problem, options.threads), problem.bound or 0
+    make, bound = _corrector(field, problem, options), problem.bound or 0
     step = widest_step(problem, bound)
     if fits(whole := make(step, bound)):
         return whole
@@ -88,13 +88,16 @@ def correct(field: Field, problem: Problem, options: FitOptions) -> Field:
 
 
 def _corrector(
-    field: Field, problem: Problem, threads: int | None
+    field: Field, problem: Problem, options: FitOptions
 ) -> Callable[[float, float | None], CorrectedField]:
     """From a step in the source's units, and any bound to guarantee, to a corrected field."""
     frame, description = field.frame, field.description
     shape, grid = (*description.shape, description.components), Grid.of(description.shape)
     plain = CorrectedField(field, np.zeros(shape[-1]), np.zeros(shape, np.int8))
-    outputs, scale = plain.outputs(grid, threads).held(), np.where(frame.scale, frame.scale, np.inf)
+    outputs, scale = (
+        plain.outputs(grid, options.threads).held(),
+        np.where(frame.scale, frame.scale, np.inf),
+    )
 
     parts = description.components // description.channels
 
@@ -116,8 +119,10 @@ def _corrector(
                 unwanted = ~problem.ordinary[block].repeat(parts, -1)
                 values_wanted[unwanted] = (frame.offset + frame.scale * found)[unwanted]
             residuals = (values_wanted - frame.offset) / scale - found
-            # Under a bound the function itself must be near, also where clipping would hide a miss.
-            needed = (bound is not None or misses(found, block, 0).repeat(parts, -1)) & (steps > 0)
+            needed = np.broadcast_to(steps > 0, residuals.shape)
+            # Under the user's bound the function must be near too, where clipping hides a miss.
+            if bound is None or options.max_error is None:
+                needed = needed & misses(found, block, bound or 0).repeat(parts, -1)
             counts[block] = needed * np.rint(residuals / np.maximum(steps, FINEST)).clip(
                 -most, most
             )

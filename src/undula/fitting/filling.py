@@ -121,7 +121,7 @@ def _curvature_from(
     rows = np.stack([numbers[some] for some in cells], 1)
     weights = np.ones(rows.shape, np.float32)
     weights[:, 0] = -2 * len(shape)
-    entries = weights.ravel(), rows.ravel(), np.arange(0, rows.size + 1, len(cells), np.int32)
+    entries = weights.ravel(), rows.ravel(), np.arange(0, rows.size + 1, len(cells), dtype=np.int32)
     return sparse.csc_array(entries, (numbers[-1] + 1, len(own))), rows[:, 0].copy()
 
 

@@ -93,7 +93,7 @@ def _checked(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nda
     if points.dtype.kind not in "iuf" or not np.isfinite(points).all():
         raise UndulaError("The points are not all finite real numbers; remove the others.")
     if np.ma.isMaskedArray(values):
-        values = values.astype(np.result_type(values, np.float32)).filled(np.nan)
+        values = np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
     if values.dtype.kind not in "biufc" or np.isinf(values).any():
         raise UndulaError("The values are not all finite numbers; mark the others with NaN.")
     measured = ~np.isnan(values).all(1)
@@ -151,7 +151,7 @@ class _Neighbourhoods:
 
     def __getitem__(self, tile: int) -> np.ndarray:
         counts = self.tiling.counts
-        place = zip(np.unravel_index(tile, counts), counts, strict=True)
+        place = zip(map(int, np.unravel_index(tile, counts)), counts, strict=True)
         around = np.ix_(*(range(max(at - 1, 0), min(at + 2, count)) for at, count in place))
         rows = np.concatenate([self.owned[n] for n in np.ravel_multi_index(around, counts).flat])
         for span, x in zip(self.tiling[tile], self.indices.T, strict=True):

@@ -183,7 +183,7 @@ class _Tally:
     def __init__(self, description: Description) -> None:
         self.description, self.count, self.incomplete, self.magnitude = description, 0, 0, 0.0
         self.counts = np.zeros(description.channels, np.int64)
-        self.ends: list[list[np.generic]] = [[] for _ in range(description.components)]
+        self.ends: list[list[Any]] = [[] for _ in range(description.components)]
 
     def add(self, part: np.ndarray, kinds: np.ndarray | None) -> None:
         planes = part.reshape(-1, part.shape[-1]).T
