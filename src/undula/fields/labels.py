@@ -19,6 +19,7 @@ from undula.geometry.extraction import Surface, surface_of_grid
 from undula.geometry.mesh import Mesh
 from undula.geometry.voxels import Voxels
 from undula.signals import Grid
+from undula.signals.signal import saturate
 from undula.signals.windows import Block, Windowed
 from undula.storage.container import Container
 
@@ -30,8 +31,8 @@ class LabelField(Field):
         """`choices` (*axes) are places in `labels`, which are samples: (n,) or (n, channels)."""
         super().__init__(frame, Tiling.whole(choices.shape))
         self.labels, self.choices = labels, choices
-        self.values = nn.Parameter(torch.zeros(1), requires_grad=False)
-        """It has no weights. This only follows the module's device and dtype."""
+        values = torch.tensor(saturate(labels.astype(float), np.dtype(np.float32)))
+        self.values = nn.Parameter(values, requires_grad=False)
 
     @property
     def model_size(self) -> int:
