@@ -15,7 +15,7 @@ def field(photo):
         ("os.system", {}, "which this release lacks"),
         ("siren", {"hidden_layers": 10**9}, "hidden_layers is impossible"),
         ("siren", {"width": 10**9}, "width is impossible"),
-        ("siren", {"width": 8192, "hidden_layers": 32}, "weights do not match"),
+        ("siren", {"width": 8192, "hidden_layers": 32}, "claims more numbers"),
         ("siren", {"first_frequency": "high"}, "cannot be read"),
         ("siren", {"first_frequency": 1e300}, "cannot be read"),
         ("siren", {"colour": 1}, "cannot be read"),
