@@ -22,7 +22,7 @@ from undula.fitting.problem import Problem
 from undula.fitting.shapes.objective import ShapeSubject
 from undula.fitting.sizing import file_size
 from undula.fitting.statistics import Statistics
-from undula.fitting.tiled import TiledFit
+from undula.fitting.tiled import plan_samples
 from undula.formats.meshes import MESH_SUFFIXES, is_shape
 from undula.runtime.processes import Processes
 from undula.signals import Signal
@@ -130,7 +130,7 @@ def start_fit(problem: Problem, options: FitOptions, runtime: Runtime = ALONE) -
     if options.fused:
         threads, name = choose_threads(options), problem.statistics.fingerprint
         team = DistributedExecutor(runtime.processes, threads, name) if runtime.processes else None
-        return TiledFit(problem, options, executor=team, checkpoint=runtime.checkpoint)
+        return plan_samples(problem, options, executor=team, checkpoint=runtime.checkpoint)
     from undula.fitting.modules import start_module_fit
 
     return start_module_fit(problem, options)

@@ -10,7 +10,8 @@ from undula.fields.corrected import MARGIN, CorrectedField, Patches
 from undula.fields.field import Field
 from undula.fitting.problem import Problem
 from undula.fitting.rate_distortion import RateDistortion
-from undula.fitting.sizing import BITS_PER_WEIGHT, LEAST_SHARE, file_size
+from undula.fitting.sizing import LEAST_SHARE, file_size
+from undula.fitting.tuning import BITS_PER_WEIGHT
 from undula.signals import Grid, to_values
 from undula.signals.metrics import deviations
 from undula.signals.windows import Block, blocks

@@ -29,7 +29,7 @@ Progress = Callable[[Status], None]
 class Fit(Protocol):
     start: float
     """`time.perf_counter()` when its clock started, which is after any compiling."""
-    priced: bool
+    rounded: bool
     """Whether its weights are rounded already."""
 
     @property
@@ -80,7 +80,7 @@ def complete(
 
     def measured() -> Field:
         seconds, field = time.perf_counter() - fit.start, fit.field()
-        if options.rounds_weights and not fit.priced:
+        if options.rounds_weights and not fit.rounded:
             field = round_gently(field, scorer.excess)
         field = scorer.correct(field)
         field.seconds, field.report = seconds, scorer.assess(field)

@@ -57,7 +57,7 @@ def _is_cutout(statistics: Statistics, rows: np.ndarray) -> bool:
 class LabelFit:
     """It has nothing to train or to get wrong. Under a gap lies the nearest label."""
 
-    epochs, priced = 0.0, True
+    epochs, rounded = 0.0, True
 
     def __init__(self, statistics: Statistics) -> None:
         self.start, self.statistics = time.perf_counter(), statistics

@@ -38,7 +38,7 @@ class Planner:
         self.trainer, self.objective, self.options = trainer, objective, options
         self.checkpoint, self.schedule = checkpoint, objective.schedule
         self.start = trainer.start - (checkpoint.seconds if checkpoint else 0)
-        self.priced, self.steps, self.rounds = objective.rounded, 0, 0
+        self.rounded, self.steps, self.rounds = objective.rounded, 0, 0
         self.sizes = np.array([network.size for network in objective.architectures])
         sampler, least = objective.sampler, objective.architectures[0]
         self.tiles: list[Tile] = [sampler.constant(i, least) for i in range(len(sampler.tiling))]

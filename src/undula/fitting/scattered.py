@@ -25,7 +25,7 @@ from undula.fitting.objective import SampleJudge
 from undula.fitting.problem import Problem
 from undula.fitting.samplers import GridSampler
 from undula.fitting.statistics import Statistics
-from undula.fitting.tiled import TiledFit
+from undula.fitting.tiled import plan_samples
 from undula.fitting.tiles import Attempt, Task, prepare
 from undula.fitting.training_sets import scattered_training_set
 from undula.kernels import fused
@@ -72,7 +72,7 @@ def fit_points(
     known = np.ones(samples.shape, bool) if base.ordinary is None else base.ordinary
     surface, targets = _surface(indices, base.targets, statistics.by_component(known), shape)
     problem = _PointProblem(base.statistics, frame, surface, base.goal, base.level, None, indices)
-    fit = TiledFit(problem, parsed, lambda t: _PointSampler(problem, t, indices, targets))
+    fit = plan_samples(problem, parsed, lambda t: _PointSampler(problem, t, indices, targets))
     fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:24]
     return complete(
         fit, parsed, fingerprint, SampleJudge(problem, parsed, corrects=False), progress

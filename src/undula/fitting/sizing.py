@@ -12,7 +12,6 @@ from undula.fields.frame import Frame
 from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
 from undula.fitting.tiles import Tile
-from undula.fitting.tuning import BITS_PER_WEIGHT as BITS_PER_WEIGHT
 from undula.kernels.network import Network
 from undula.sizes import SLACK
 from undula.storage.container import to_bytes

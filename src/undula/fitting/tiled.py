@@ -28,7 +28,7 @@ from undula.fitting.tiles import Tile, joined
 Samplers = Callable[[Tiling], GridSampler]
 
 
-def TiledFit(
+def plan_samples(
     problem: Problem,
     options: FitOptions,
     sampler: Samplers | None = None,

@@ -42,9 +42,9 @@ class Task(NamedTuple):
     steps: float
     seed: tuple[int, ...]
     """The fit's seed, the round and the tile."""
-    price: float = 0.0
+    rate_weight: float = 0.0
     """The error that a bit must save. With one, the weights end up rounded."""
-    worth: float = 1.0
+    strictness: float = 1.0
     """A factor on the rate weight in deciding whether the result is better."""
 
     @property
@@ -122,7 +122,7 @@ def prepare(
     The optimiser sees targets of about unit size and a gained basis. Both are folded into the
     weights afterwards, so the stored network is the plain one.
     """
-    tile, network, rounded = task.tile, task.network, task.price > 0
+    tile, network, rounded = task.tile, task.network, task.rate_weight > 0
     table = training_set.targets.reshape(-1, network.components + 1)
     means = np.full(len(table), 1 / len(table), np.float32) @ table
     means[-1] = 0
@@ -156,7 +156,7 @@ def prepare(
         rates *= 1.4 * min((network.size / 1500) ** -0.3, 1)
         layer_rates[-1] = 0.6
         # Twice the task's, since freezing will undo about half of the noise's harm.
-        rate_weight = 2 * task.price / math.log(2) * BATCH / (2 * spread**2 * samples)
+        rate_weight = 2 * task.rate_weight / math.log(2) * BATCH / (2 * spread**2 * samples)
         rounding = _rounding(task, min(max(rate_weight, 1e-14), 1e3), scales, spread)
 
     def finish() -> Tile:
@@ -166,7 +166,7 @@ def prepare(
             bits = _rounded(network, trained, rounding.step_sizes) if rounding else 0.0
             error = measure(network, trained)
         if (
-            error + task.worth * task.price * (bits - tile.bits) < tile.error
+            error + task.strictness * task.rate_weight * (bits - tile.bits) < tile.error
             and np.isfinite(trained).all()
         ):
             return Tile(network, trained, error, tile.damping, bits)

@@ -69,7 +69,7 @@ def gradient(
     if not network.widths:
         return output_gradient.sum((0, 1), np.float64).astype(np.float32)
     (space, gains), sums = _one_pass(network, points, training=True), np.zeros(network.size)
-    given = np.require(output_gradient, np.float32, "CW")
+    given = np.require(output_gradient, np.float32, ["C", "W"])
     differentiator()(space.layers, weights, *points, gains, given, sums)
     return sums.astype(np.float32)
 

@@ -35,7 +35,7 @@ NEAR = 1.1
 
 
 class PaperFit:
-    priced = False
+    rounded = False
 
     def __init__(self, problem: Problem, options: FitOptions, occupancy: bool = False) -> None:
         self.problem, self.options, self.occupancy = problem, options, occupancy

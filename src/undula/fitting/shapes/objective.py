@@ -13,7 +13,7 @@ from undula.fields.field import Field
 from undula.fields.shape import ShapeField, shape_frame
 from undula.fitting.driver import Fit, Progress, complete
 from undula.fitting.problem import Problem
-from undula.fitting.shapes.planner import ShapeFit
+from undula.fitting.shapes.tiled import plan_shape
 from undula.fitting.statistics import Statistics
 from undula.formats.meshes import read_shape
 from undula.geometry.mesh import DEFAULT_RESOLUTION, Mesh
@@ -76,7 +76,7 @@ class ShapeSubject:
             return _OccupancyFit(voxels, self.grid, replace(options, iou=self.goal))
         solid = self._solid
         band = band_of_mesh(solid, voxels, self._thin_parts) if solid else band_of_grid(voxels)
-        return ShapeFit(voxels, band, shape_frame(self.grid), options, self.goal)
+        return plan_shape(voxels, band, shape_frame(self.grid), options, self.goal)
 
     def excess(self, field: Field) -> float:
         scores = self.assess(field)
@@ -95,7 +95,7 @@ class ShapeSubject:
 class _OccupancyFit:
     """The published protocol, for any model: squared errors on the grid's zeros and ones."""
 
-    priced = False
+    rounded = False
 
     def __init__(self, voxels: Voxels, grid: Grid, options: FitOptions) -> None:
         from undula.fitting.modules import start_module_fit

@@ -152,11 +152,13 @@ class ShapeSampler:
                 record.wrong, record.strays = float(shares.sum()), int((shares[seen] > 0.1).sum())
             return error
 
-        if task.price:
+        if task.rate_weight:
             loss = _expected_loss(tile, task.network, training_set) * len(patch.cells)
-            task = task._replace(price=task.price * loss / task.network.size, worth=0)
+            task = task._replace(
+                rate_weight=task.rate_weight * loss / task.network.size, strictness=0
+            )
         attempt = prepare(task, training_set, measure, len(patch.cells))
-        attempt.job.rates[:] *= PRICED_RATE if task.price else RATE
+        attempt.job.rates[:] *= PRICED_RATE if task.rate_weight else RATE
         return attempt
 
     def _depths(self, points: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ LEAST_SIZE, PILOT_SIZE, USEFUL_SIZE = 100, 300, 700
 """Parameters of a tile with surface. A budget with less than the last for each gets fewer tiles."""
 
 
-def ShapeFit(
+def plan_shape(
     voxels: Voxels, band: NarrowBand, frame: Frame, options: FitOptions, goal: float | None
 ) -> Planner:
     """The tiled FKAN for a shape, ready to run."""
