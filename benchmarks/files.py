@@ -10,8 +10,8 @@ from pathlib import Path
 
 import undula
 from undula import signals
-from undula.cli.batch import find_inputs
 from undula.fields.grids import View, format_shape
+from undula.fitting.batch import find_inputs
 from undula.signals.metrics import psnr
 
 print("| file | samples | reached | PSNR | as written | parameters | seconds |")

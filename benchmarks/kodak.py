@@ -14,9 +14,9 @@ import torch
 from harness import PAPER_PARAMETERS, command, each, kodak, pixels, saved_fit, table
 from PIL import Image
 
-from undula.api import open_subject
 from undula.config import FitOptions
 from undula.evaluation.trials import dct_trial
+from undula.fitting.inputs import open_input
 from undula.signals.metrics import psnr, ssim
 
 YARDSTICK_SECONDS = 20
@@ -35,9 +35,9 @@ def fit(image: np.ndarray, **options: object) -> dict:
 
 def dct(path: Path, parameters: int) -> float:
     options = FitOptions(params=parameters)
-    return dct_trial(
-        open_subject(path, None, options).pose(), options, [{"parameters": parameters}]
-    )[0]["psnr"]
+    return dct_trial(open_input(path, None, options).pose(), options, [{"parameters": parameters}])[
+        0
+    ]["psnr"]
 
 
 def equal(args: Namespace) -> str:

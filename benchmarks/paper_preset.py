@@ -14,9 +14,9 @@ from harness import matrix_peaks
 from torch import nn
 
 import undula
-from undula.api import read_signal, start_fit
 from undula.config import FitOptions
 from undula.fitting.driver import Status
+from undula.fitting.inputs import read_signal, start_fit
 from undula.fitting.problem import Problem
 from undula.fitting.statistics import Statistics
 from undula.nn import FKAN

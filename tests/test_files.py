@@ -91,7 +91,9 @@ def test_a_killed_writer_leaves_nothing(old, number):
 
 
 def test_what_a_power_cut_left_is_swept_by_the_next_write(old):
-    with start_writing(old, "import undula.scratch as s; s._CLEAN_UP = ('/missing',)") as process:
+    with start_writing(
+        old, "import undula.files.scratch as s; s._CLEAN_UP = ('/missing',)"
+    ) as process:
         process.kill()
     assert len(contents(old.parent)) == 3
     with claiming(old, force=True):

@@ -1,56 +1,48 @@
-"""`undula.fit`: from a file, an array or a tensor to a field."""
+"""`undula.fit` and `undula.fit_files`: from files, arrays or tensors to fields and .und files."""
 
 import os
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-import torch
-
-from undula import signals
 from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.field import Field
-from undula.fields.grids import format_shape
+from undula.files import SetAside, claiming
+from undula.fitting import distributed
+from undula.fitting.batch import Paths, check_name, plan_outputs
 from undula.fitting.checkpoint import Checkpoint
-from undula.fitting.distributed import DistributedExecutor
-from undula.fitting.driver import Fit, Progress, choose_threads, complete
-from undula.fitting.labels import LabelFit, exactness
-from undula.fitting.objective import SampleJudge
+from undula.fitting.driver import Interrupted, Progress, choose_threads
+from undula.fitting.inputs import SignalInput, Source, finished_field, open_input
 from undula.fitting.problem import Problem
-from undula.fitting.shapes.objective import ShapeSubject
-from undula.fitting.sizing import file_size
-from undula.fitting.statistics import Statistics
-from undula.fitting.tiled import plan_samples
-from undula.formats.meshes import MESH_SUFFIXES, is_shape
-from undula.runtime.processes import Processes
-from undula.signals import Signal
 
-Source = str | os.PathLike[str] | np.ndarray | torch.Tensor
+if TYPE_CHECKING:
+    from undula.runtime.processes import Processes
+
+Watch = Callable[[Source, float], AbstractContextManager[Progress | None]]
+"""From an input, and the seconds of an earlier fit that resumes, to the context of its progress."""
 
 
-class Runtime(NamedTuple):
-    """What the tiled FKAN of a sampled signal may draw on. It changes no byte of the result."""
-
-    checkpoint: Checkpoint | None = None
-    processes: Processes | None = None
-
-
-ALONE = Runtime()
-
-
-class Subject(Protocol):
-    """An input that has been read and checked against the options."""
-
-    @property
-    def fingerprint(self) -> str: ...
-
-    def fit(self, progress: Progress | None, runtime: Runtime = ALONE) -> Field: ...
+class Saved(NamedTuple):
+    field: Field
+    path: Path
+    skipped: bool = False
+    """Whether the file held this very fit already."""
+    resumed: int = 0
+    """The tiles that came from a checkpoint."""
+    kept: Path | None = None
+    """The output, if a file there was kept from an interrupted fit, and `path` is beside it."""
 
 
 def fit(
-    source: Source, *, mask: Source | None = None, progress: Progress | None = None, **options: Any
+    source: Source,
+    *,
+    mask: Source | None = None,
+    output: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
 ) -> Field:
     """Fit a field to a signal. The options are those of `undula fit`: see `FitOptions`.
 
@@ -58,107 +50,118 @@ def fit(
     >>> field.report["psnr"], field.parameter_count
 
     Where `mask` is zero, the field fills in. NaN, masked entries and fill values come back.
-    Ctrl-C raises `Interrupted`, which carries the best field so far.
+    Ctrl-C raises `Interrupted`, which carries the best field so far. Given an `output`, the field
+    is saved there, a killed fit resumes and a finished one is read back. Only `force` replaces it.
     """
-    return open_subject(source, mask, parse_options(options)).fit(progress)
+    parsed = FitOptions.parse(options)
+    if output is None:
+        return open_input(source, mask, parsed).fit(progress)
+    path = check_name(Path(output))
+    field = _fit_file(source, path, mask, parsed, force, lambda *_: nullcontext(progress)).field
+    if field.report["interrupted"]:
+        raise Interrupted(field)
+    return field
 
 
-def parse_options(options: dict[str, Any]) -> FitOptions:
-    known = [option.name for option in fields(FitOptions)]
-    if unknown := options.keys() - known:
-        raise UndulaError(f"There is no option {min(unknown)}; choose from {', '.join(known)}.")
-    return FitOptions(**options)
+def fit_files(
+    inputs: Paths,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    mask: Source | None = None,
+    force: bool = False,
+    watch: Watch = lambda *_: nullcontext(),
+    done: Callable[[Path, Saved | UndulaError], None] = lambda *_: None,
+    **options: Any,
+) -> dict[Path, Path]:
+    """As `undula fit`: save a field for each file, in folders too. Returns each input's output.
+
+    `done` hears how each input ended. Of several, one that fails does not stop the others. Under
+    torchrun, the processes share the inputs, or the tiles of a single one.
+    """
+    parsed = FitOptions.parse(options)
+    outputs, failures = plan_outputs(inputs, Path(output) if output else None, mask), []
+
+    def save(source: Path, processes: "Processes | None" = None) -> None:
+        saved = _fit_file(source, outputs[source], mask, parsed, force, watch, processes)
+        done(source, saved)
+        if saved.field.report["interrupted"]:
+            raise Interrupted(saved.field)
+
+    def pose(source: Path) -> Problem:
+        opened = open_input(source, mask, parsed)
+        assert isinstance(opened, SignalInput)
+        return opened.pose()
+
+    with _joining(parsed) as processes:
+        if len(outputs) == 1:
+            (source,) = outputs
+            if processes and not processes.leads:
+                distributed.assist(processes, choose_threads(parsed), lambda: pose(source))
+                return outputs
+            try:
+                save(source, processes)
+            finally:
+                if processes:
+                    distributed.dismiss(processes)
+            return outputs
+        share = slice(processes.rank, None, processes.count) if processes else slice(None)
+        for source in list(outputs)[share]:
+            try:
+                save(source)
+            except UndulaError as error:
+                failures.append(str(source))
+                done(source, error)
+        if processes:  # All wait here, since torchrun ends the others once one exits with an error.
+            failures = [name for each in processes.gather(failures) for name in each]
+        if failures and (not processes or processes.leads):
+            raise UndulaError(
+                f"{len(failures)} of {len(outputs)} inputs failed: {', '.join(failures)}."
+            )
+    return outputs
 
 
-def open_subject(source: Source, mask: Source | None, options: FitOptions) -> Subject:
-    if is_shape(source, options.channel_axis) and not _keeps_cells(source, mask, options):
-        return ShapeSubject(source, mask, options)
-    return SampledSubject(
-        read_signal(source, options.channel_axis, mask is not None, whole=False), mask, options
-    )
+def _fit_file(
+    source: Source,
+    output: Path,
+    mask: Source | None,
+    options: FitOptions,
+    force: bool,
+    watch: Watch,
+    processes: "Processes | None" = None,
+) -> Saved:
+    opened = open_input(source, mask, options)
+    if not force and (field := finished_field(output, opened)) is not None:
+        return Saved(field, output, skipped=True)
+    inputs = [Path(each) for each in (source, mask) if isinstance(each, str | os.PathLike)]
+    with claiming(output, inputs=inputs, force=force) as claim:
+        workers = choose_threads(options) * (processes.count if processes else 1)
+        checkpoint = Checkpoint(output, opened.fingerprint, options, workers)
+        with watch(source, checkpoint.seconds) as progress:
+            try:
+                field = opened.fit(progress, checkpoint, processes)
+            except Interrupted as interruption:
+                field = interruption.field
+        ended = not field.report["interrupted"]
+        claim.replace &= ended
+        try:
+            field.save(output)
+        except SetAside as aside:
+            if ended:
+                raise
+            return Saved(field, aside.path, resumed=checkpoint.recalled, kept=output)
+        if ended:
+            checkpoint.discard()
+    return Saved(field, output, resumed=checkpoint.recalled)
 
 
-def _keeps_cells(source: Source, mask: Source | None, options: FitOptions) -> bool:
-    """Whether a shape is a boolean volume to keep exactly: no option asks for a network of it."""
-    if isinstance(source, str | os.PathLike):
-        if Path(source).suffix.lower() in MESH_SUFFIXES:
-            return False
-    elif not hasattr(source, "dtype"):
-        return False
-    if (
-        options.labels
-        or options.max_error is not None
-        or mask is not None
-        or np.ma.is_masked(source)
-    ):
-        return True
-    plain = options.default_goal and options.fused and not options.full_precision
-    return plain and options.labels is None
+@contextmanager
+def _joining(options: FitOptions) -> Iterator["Processes | None"]:
+    """The processes that torchrun started, if it did. One process on the CPU needs no PyTorch."""
+    if os.environ.get("WORLD_SIZE", "1") == "1" and options.device in ("auto", "cpu"):
+        yield None
+        return
+    from undula.runtime.devices import choose_device
+    from undula.runtime.processes import joining
 
-
-class SampledSubject:
-    def __init__(self, signal: Signal, mask: Source | None, options: FitOptions) -> None:
-        for name in ("iou", "resolution"):
-            if getattr(options, name) is not None:
-                raise UndulaError(f"{name} is for shapes, and this is none; leave it out.")
-        mask = None if mask is None else read_mask(mask, signal.description.shape)
-        self.statistics, self.options = Statistics.take(signal, mask), options
-        self.fingerprint = self.statistics.fingerprint
-        self.exact = exactness(self.statistics, options)
-        """How it comes back exact, though no bound says so."""
-
-    def pose(self) -> Problem:
-        options = self.options
-        if self.exact and options.max_error is None:
-            options = replace(options, max_error=0)
-        return Problem.pose(self.statistics, options)
-
-    def fit(self, progress: Progress | None, runtime: Runtime = ALONE) -> Field:
-        options = self.options
-        if self.exact == "labels":
-            labels = LabelFit(self.statistics)
-            if not options.size or (size := file_size(labels.field(), options)) <= options.size:
-                return complete(labels, options, self.fingerprint, labels, progress)
-            if options.labels:
-                raise UndulaError(f"The labels take {size:,} bytes; give at least that size.")
-        problem = self.pose()
-        fit, judge = start_fit(problem, options, runtime), SampleJudge(problem, options)
-        return complete(fit, options, self.fingerprint, judge, progress)
-
-
-def start_fit(problem: Problem, options: FitOptions, runtime: Runtime = ALONE) -> Fit:
-    if options.fused:
-        threads, name = choose_threads(options), problem.statistics.fingerprint
-        team = DistributedExecutor(runtime.processes, threads, name) if runtime.processes else None
-        return plan_samples(problem, options, executor=team, checkpoint=runtime.checkpoint)
-    from undula.fitting.modules import start_module_fit
-
-    return start_module_fit(problem, options)
-
-
-def as_array(source: Any) -> np.ndarray:
-    if isinstance(source, torch.Tensor):
-        return (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
-    return source if isinstance(source, np.memmap | np.ma.MaskedArray) else np.asarray(source)
-
-
-def read_signal(
-    source: Source, channel_axis: int | None = None, masked: bool = False, whole: bool = True
-) -> Signal:
-    if isinstance(source, str | os.PathLike):
-        return signals.read(Path(source), channel_axis, masked=masked, whole=whole)
-    return signals.from_array(as_array(source), channel_axis, masked=masked)
-
-
-def read_mask(source: Source, shape: tuple[int, ...]) -> np.ndarray:
-    """True where the mask is not zero. In a mask with alpha, clear pixels count as zero."""
-    mask = read_signal(source)
-    marked, description = np.nan_to_num(np.ma.filled(mask.samples, 0)) != 0, mask.description
-    if description.shape == shape:
-        return marked[..., :-1].any(-1) & marked[..., -1] if description.alpha else marked.any(-1)
-    if description.arrange(marked).shape == shape:
-        return description.arrange(marked)
-    raise UndulaError(
-        f"The mask is {format_shape(description.shape)} and the signal {format_shape(shape)}; "
-        "give a mask of the signal's size."
-    )
+    with joining(choose_device(options.device, fused=options.fused)) as processes:
+        yield processes if processes.count > 1 else None

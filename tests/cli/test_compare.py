@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import undula
-from undula.api import SampledSubject
+from undula.fitting.inputs import SignalInput
 from undula.signals.metrics import psnr
 
 BUDGET = "--models", "fkan,siren", "--params", 600, "--epochs", 5
@@ -62,7 +62,7 @@ def test_the_report_holds_the_scores_of_the_saved_files(cli, photo, picture, tmp
 def test_it_resumes_and_reuses_only_the_same_trials(cli, photo, picture, tmp_path, monkeypatch):
     command, fit = (
         ("compare", picture, "-o", tmp_path / "out", "--json", *BUDGET),
-        SampledSubject.fit,
+        SignalInput.fit,
     )
 
     def press_ctrl_c(_):
@@ -70,7 +70,7 @@ def test_it_resumes_and_reuses_only_the_same_trials(cli, photo, picture, tmp_pat
 
     with monkeypatch.context() as patch:
         patch.setattr(
-            SampledSubject,
+            SignalInput,
             "fit",
             lambda self, progress: fit(
                 self, press_ctrl_c if self.options.model == "siren" else progress

@@ -12,8 +12,8 @@ import tifffile
 from scipy.io import netcdf_file
 
 import undula
-from undula.api import open_subject
 from undula.config import FitOptions
+from undula.fitting.inputs import open_input
 
 DATA = Path(os.environ.get("UNDULA_DATA", "/nonexistent"))
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="UNDULA_DATA is not set")
@@ -26,8 +26,8 @@ MEASURED = [
 
 
 def is_plain(source):
-    subject = open_subject(source, None, FitOptions())
-    return subject.exact is None and subject.statistics.kept is None
+    opened = open_input(source, None, FitOptions())
+    return opened.exact is None and opened.statistics.kept is None
 
 
 def psnr(truth, found, peak=None):

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from undula.api import read_signal
 from undula.config import FitOptions
 from undula.evaluation.dct import CosineBands
+from undula.fitting.inputs import read_signal
 from undula.fitting.problem import Problem
 from undula.fitting.statistics import Statistics
 from undula.signals.metrics import psnr

@@ -9,8 +9,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 
 import undula
-from undula.api import open_subject
 from undula.config import FitOptions
+from undula.fitting.inputs import open_input
 
 
 def regions(shape, count):
@@ -77,7 +77,7 @@ def test_measured_signals_are_not_labels(photo):
     scan = photo[..., 0] * (regions(photo.shape[:2], 9) == 4)
     ramp = np.arange(4000).reshape(40, 100) // 40
     for array in (photo, photo[..., 1], photo.repeat(2, 0).repeat(2, 1), smooth, scan, ramp):
-        assert open_subject(array, None, FitOptions()).exact is None
+        assert open_input(array, None, FitOptions()).exact is None
 
 
 def test_a_boolean_volume_is_exact_and_still_gives_a_mesh(cli, tmp_path):

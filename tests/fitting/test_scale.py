@@ -11,10 +11,10 @@ from PIL import Image
 
 import undula
 from undula import signals
-from undula.api import Runtime, open_subject
 from undula.config import FitOptions
 from undula.fields.grids import View
 from undula.fitting import checkpoint
+from undula.fitting.inputs import open_input
 from undula.fitting.planner import Planner
 from undula.signals import windows
 from undula.signals.metrics import psnr, ssim
@@ -153,13 +153,11 @@ def test_another_fit_does_not_resume(killed, cli, change):
 
 def test_a_resumed_fit_keeps_its_tiles_when_its_time_is_up(photo, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "FLUSH_SECONDS", 0)
-    subject = open_subject(photo, None, options := FitOptions(psnr=38, time=100))
-    first = subject.fit(
-        None, Runtime(checkpoint.Checkpoint(tmp_path / "a.und", "photo", options, 2))
-    )
+    opened = open_input(photo, None, options := FitOptions(psnr=38, time=100))
+    first = opened.fit(None, checkpoint.Checkpoint(tmp_path / "a.und", "photo", options, 2))
     late = checkpoint.Checkpoint(tmp_path / "a.und", "photo", options, 2)
     late.seconds = 100
-    assert subject.fit(None, Runtime(late)).report == first.report
+    assert opened.fit(None, late).report == first.report
 
 
 def torchrun(*arguments):

@@ -13,11 +13,11 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import undula
+from undula.config.sizes import parse_size
 from undula.fields.grids import View
 from undula.fields.loading import open_field
 from undula.signals import from_array
 from undula.signals.metrics import deviations, psnr
-from undula.sizes import parse_size
 from undula.storage.container import read_container
 from undula.waves import HiddenWaves
 from undula.waves.latent import LatentImage

@@ -178,7 +178,7 @@ def test_only_meshes_and_plain_boolean_volumes_are_shapes(box, ball_grid, tmp_pa
 
 def test_other_signals_do_not_import_the_mesh_libraries():
     code = (
-        "import sys, undula.api, undula.fields.loading, undula.cli.batch;"
+        "import sys, undula.api, undula.fields.loading, undula.fitting.batch;"
         "sys.exit(bool({'trimesh', 'igl'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

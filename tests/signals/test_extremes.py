@@ -1,4 +1,4 @@
-"""Which values count as extreme, judged from statistics alone."""
+"""Which values count as extreme, going by statistics alone."""
 
 import numpy as np
 import pytest

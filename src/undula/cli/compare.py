@@ -4,12 +4,11 @@ import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar, say
-from undula.cli.options import add_fit_flags, fit_options
-from undula.files import claiming
-from undula.nn.registry import MODELS
+from undula.cli.options import add_flags, given
+from undula.config import MODELS, NOT_COMPARED, FitOptions
 
 if TYPE_CHECKING:
     from undula.fitting.driver import Progress
@@ -31,37 +30,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="each a model, or model:activation as in wire:complex (default: %(default)s)",
     )
-    add_fit_flags(parser, leave_out=("model", "activation", "size", "max_error"))
+    add_flags(parser, FitOptions, leave_out=NOT_COMPARED)
     add_force_flag(parser)
     add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from undula.cli.batch import find_inputs
-    from undula.evaluation.comparison import Comparison
+    from undula.evaluation.comparison import PAGE, compare
     from undula.evaluation.table import markdown
 
-    options, inputs = fit_options(args), list(find_inputs(args.inputs))
-    models = [name.strip() for name in args.models.split(",")]
-    comparison = Comparison(inputs, models, options, args.output, force=args.force)
-    with (
-        claiming(comparison.page, force=comparison.replaces),
-        claiming(comparison.results, force=comparison.replaces),
-    ):
-        try:
-            for number, path in enumerate(inputs, 1):
-                entry = comparison.add(path, _watch)
-                reused = sum(record.get("reused", False) for record in entry["results"])
-                say(f"{number}/{len(inputs)} {path}" + f", {reused} already fitted" * (reused > 0))
-                if args.json:
-                    emit(entry | {"output": str(comparison.page)}, "", as_json=True)
-        except KeyboardInterrupt:
-            say("undula: Interrupted; the same command resumes after the fits that ended.")
-            return 130
-        comparison.write()
+    page = str(args.output / PAGE)
+
+    def show(entry: dict[str, Any], number: int, count: int) -> None:
+        reused = sum(record.get("reused", False) for record in entry["results"])
+        say(f"{number}/{count} {entry['input']}" + f", {reused} already fitted" * (reused > 0))
+        if args.json:
+            emit(entry | {"output": page}, "", as_json=True)
+
+    options = given(args, FitOptions) | {"output": args.output, "force": args.force}
+    try:
+        results = compare(args.inputs, args.models, watch=_watch, done=show, **options)
+    except KeyboardInterrupt:
+        say("undula: Interrupted; the same command resumes after the fits that ended.")
+        return 130
     if not args.json:
-        tables = map(markdown, comparison.tables().values())
-        emit({}, "\n\n".join([*tables, str(comparison.page)]), as_json=False)
+        emit({}, "\n\n".join([*map(markdown, results["tables"].values()), page]), as_json=False)
     return 0
 
 

@@ -1,31 +1,39 @@
-"""Flags made from `FitOptions`, and the parsing of sizes and regions."""
+"""Flags made from a dataclass of options, and the parsing of shapes and regions."""
 
 import argparse
 from dataclasses import fields
-
-from undula.config import FitOptions
-from undula.sizes import parse_size
+from typing import Any
 
 
-def add_fit_flags(parser: argparse.ArgumentParser, leave_out: tuple[str, ...] = ()) -> None:
-    for option in fields(FitOptions):
-        if option.name not in leave_out:
-            shown = {
-                key: option.metadata.get(key) for key in ("type", "metavar", "help", "choices")
-            }
-            if shown["type"] is bool:
-                action = argparse.BooleanOptionalAction if option.default is None else "store_true"
-                shown = {"action": action, "help": shown["help"]}
-            elif shown["type"] is parse_size:
-                shown["type"] = str  # `FitOptions` has the better message.
-            flag = "--" + option.name.replace("_", "-")
-            parser.add_argument(flag, default=option.default, **shown)  # type: ignore[arg-type]
+def add_flags(
+    parser: argparse._ActionsContainer,
+    options: Any,
+    leave_out: tuple[str, ...] = (),
+    **presets: Any,
+) -> None:
+    """One flag for each field of `options`. Its help shows its value in each of the `presets`."""
+    for option in fields(options):
+        if option.name in leave_out:
+            continue
+        rules, text = option.metadata, option.metadata["help"]
+        if values := {name: getattr(preset, option.name) for name, preset in presets.items()}:
+            if len(set(values.values())) == 1:
+                values = {"default": values.popitem()[1]}
+            text += f" ({', '.join(f'{name}: {value}' for name, value in values.items())})"
+        form = {"metavar": rules["metavar"], "choices": rules.get("choices") or None}
+        if rules["type"] is bool:
+            either = option.default is None
+            form = {"action": argparse.BooleanOptionalAction if either else "store_true"}
+        elif rules["type"] in (int, float):  # Other parsers have better messages than argparse.
+            form["type"] = rules["type"]
+        flag = "--" + option.name.replace("_", "-")
+        parser.add_argument(flag, default=None, help=text.replace("%", "%%"), **form)
 
 
-def fit_options(args: argparse.Namespace) -> FitOptions:
-    return FitOptions(
-        **{o.name: getattr(args, o.name) for o in fields(FitOptions) if o.name in args}
-    )
+def given(args: argparse.Namespace, options: Any) -> dict[str, Any]:
+    """The fields of `options` that the command line sets."""
+    values = {option.name: getattr(args, option.name, None) for option in fields(options)}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def shape(text: str) -> tuple[int, ...]:

@@ -40,6 +40,7 @@ def describe_signal(summary: dict[str, Any]) -> str:
 
 def describe_quality(scores: dict[str, Any]) -> str:
     forms = {"psnr": "PSNR {:.2f} dB", "ssim": "SSIM {:.4f}", "iou": "IoU {:.5f}"}
+    forms["coverage"] = "coverage {:.5f}"
     forms["max_error"] = "largest error {:.4g}"
     forms["chamfer"] = "Chamfer distance {:.3g}"
     parts = [form.format(scores[key]) for key, form in forms.items() if scores.get(key) is not None]

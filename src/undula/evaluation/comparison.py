@@ -4,7 +4,7 @@ import json
 import os
 import platform
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +12,56 @@ import numpy as np
 import torch
 
 import undula
-from undula.api import SampledSubject, open_subject
-from undula.config import FitOptions
+from undula.config import MODELS, NOT_COMPARED, FitOptions
+from undula.errors import UndulaError
 from undula.evaluation import charts, table
 from undula.evaluation.pictures import Gallery, encode, section
 from undula.evaluation.trials import Contender, Record, dct_trial, digest, run_trial
 from undula.export.reports import PAGE, RESULTS, write_page
 from undula.fields.field import Field
-from undula.files import check_output, make_folder
+from undula.fields.shape_metrics import preview
+from undula.files import check_output, claiming, make_folder
+from undula.fitting.batch import Paths, find_inputs
 from undula.fitting.driver import Progress, choose_threads
+from undula.fitting.inputs import SignalInput, open_input
 from undula.fitting.problem import Problem
 
-Watch = Callable[[str], AbstractContextManager[Progress]]
+Watch = Callable[[str], AbstractContextManager[Progress | None]]
 """From a trial's label to a context in which it reports its progress."""
 VIEW = 384
+
+
+def compare(
+    inputs: Paths,
+    models: str | Sequence[str] | None = None,
+    *,
+    output: str | os.PathLike[str],
+    force: bool = False,
+    watch: Watch = lambda _: nullcontext(),
+    done: Callable[[dict[str, Any], int, int], None] = lambda *_: None,
+    **options: Any,
+) -> dict[str, Any]:
+    """As `undula compare`: fit each model (by default all) to each file, and write a report.
+
+    >>> undula.compare("photos", models=["fkan", "wire:complex"], output="report", params=20_000)
+
+    Returns what results.json holds. The same call resumes after the fits that ended. `done` gets
+    each input's entry, its number and the count of inputs.
+    """
+    if misplaced := options.keys() & NOT_COMPARED:
+        raise UndulaError(f"{min(misplaced)} does not apply to a comparison; leave it out.")
+    parsed, paths = FitOptions.parse(options), list(find_inputs(inputs))
+    names = [
+        n.strip() for n in (models.split(",") if isinstance(models, str) else models or MODELS)
+    ]
+    comparison = Comparison(paths, names, parsed, Path(output), force=force)
+    with (
+        claiming(comparison.page, force=comparison.replaces),
+        claiming(comparison.results, force=comparison.replaces),
+    ):
+        for number, path in enumerate(paths, 1):
+            done(comparison.add(path, watch), number, len(paths))
+        return comparison.write()
 
 
 class Comparison:
@@ -45,7 +81,7 @@ class Comparison:
         self._views: list[dict[str, Any]] = []
         self.contenders = [Contender.parse(name, options) for name in dict.fromkeys(models)]
         self.page, self.results, self._fits = folder / PAGE, folder / RESULTS, folder / "fits"
-        prints = [open_subject(path, None, options).fingerprint for path in inputs]
+        prints = [open_input(path, None, options).fingerprint for path in inputs]
         keys = [[contender.key(each) for contender in self.contenders] for each in prints]
         self.key = digest([[str(path) for path in inputs], keys])
         self.replaces = force or self._wrote_results()
@@ -55,13 +91,13 @@ class Comparison:
 
     def add(self, path: Path, watch: Watch) -> dict[str, Any]:
         """Run every trial on one input. Returns its entry in results.json."""
-        subject, records, shown = open_subject(path, None, self.options), [], {}
-        sampled = subject if isinstance(subject, SampledSubject) else None
+        opened, records, shown = open_input(path, None, self.options), [], {}
+        sampled = opened if isinstance(opened, SignalInput) else None
         problem = sampled and Problem.pose(sampled.statistics, self.options).whole()
         for contender in self.contenders:
             with watch(f"{path.name}, {contender.name}") as progress:
-                own = open_subject(path, None, contender.options)
-                if isinstance(own, SampledSubject):
+                own = open_input(path, None, contender.options)
+                if isinstance(own, SignalInput):
                     own.exact = None  # It is the networks that are compared.
                 record, field = run_trial(contender, own, self._fits, progress)
             records.append(record)
@@ -76,7 +112,7 @@ class Comparison:
             shown = {"source": _shade(path, field)} | shown
             view = {"solids": {name: encode(picture) for name, picture in shown.items()}}
         self.entries.append(
-            {"input": str(path), "fingerprint": subject.fingerprint, "results": records}
+            {"input": str(path), "fingerprint": opened.fingerprint, "results": records}
         )
         rows = table.cells(table.summarise(records))
         self._views.append(
@@ -92,7 +128,7 @@ class Comparison:
                 groups.setdefault("shapes" if "iou" in record else "signals", []).append(record)
         return {name: table.summarise(records) for name, records in groups.items()}
 
-    def write(self) -> None:
+    def write(self) -> dict[str, Any]:
         document = {
             "key": self.key,
             "options": self.options.recipe(),
@@ -113,6 +149,7 @@ class Comparison:
             views=self._views,
             default_goal=self.options.default_goal,
         )
+        return document
 
     def _wrote_results(self) -> bool:
         """Whether the folder's report is of this very comparison, so that nothing would be lost."""
@@ -130,8 +167,6 @@ def _signal_view(gallery: Gallery) -> dict[str, Any]:
 
 def _shade(shape: Any, framing: Field) -> np.ndarray:
     """A shaded view that frames a field's whole box, so that all views of one input match."""
-    from undula.shapes import preview
-
     assert framing.frame.placement is not None
     origin, step = framing.frame.placement
     bounds = np.stack([origin, origin + step * (np.array(framing.description.shape) - 1)])

@@ -11,9 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 import undula
-from undula.api import Subject
 from undula.config import FitOptions
-from undula.errors import UndulaError
 from undula.evaluation.dct import CosineBands
 from undula.evaluation.spectrum import learned_spectrum
 from undula.fields.field import Field
@@ -21,6 +19,7 @@ from undula.fields.loading import load
 from undula.fields.modules import ModuleField
 from undula.files import replacing
 from undula.fitting.driver import Progress, Status, choose_threads
+from undula.fitting.inputs import Input, finished_field
 from undula.fitting.modules.published import in_training
 from undula.fitting.modules.variants import variant_config
 from undula.fitting.problem import Problem
@@ -40,7 +39,7 @@ class Contender:
     @classmethod
     def parse(cls, name: str, options: FitOptions) -> Self:
         model, _, activation = name.partition(":")
-        options = replace(options, model=model, activation=activation or None)
+        options = replace(options, model=model, activation=activation or None, series=False)
         variant_config(options)
         return cls(name, options)
 
@@ -55,19 +54,20 @@ def digest(value: Any) -> str:
 
 
 def run_trial(
-    contender: Contender, subject: Subject, folder: Path, progress: Progress
+    contender: Contender, opened: Input, folder: Path, progress: Progress | None
 ) -> tuple[Record, Field]:
     """Fit and save, unless `folder` has this very trial. The field is the saved one."""
-    path = folder / f"{contender.options.model}-{contender.key(subject.fingerprint)}.und"
-    if finished := _finished(path, contender, subject):
+    path = folder / f"{contender.options.model}-{contender.key(opened.fingerprint)}.und"
+    if finished := _finished(path, contender, opened):
         return finished
     statuses: list[Status] = []
 
     def observe(status: Status) -> None:
         statuses.append(status)
-        progress(status)
+        if progress:
+            progress(status)
 
-    fitted = subject.fit(observe)
+    fitted = opened.fit(observe)
     fitted.save(path)
     field = load(path)
     networks = getattr(field, "inner", field)
@@ -110,15 +110,13 @@ def dct_trial(
     return record, rendered
 
 
-def _finished(path: Path, contender: Contender, subject: Subject) -> tuple[Record, Field] | None:
+def _finished(path: Path, contender: Contender, opened: Input) -> tuple[Record, Field] | None:
     try:
-        record, field = json.loads(path.with_suffix(".json").read_text()), load(path)
-    except (OSError, UndulaError, ValueError):
+        record = json.loads(path.with_suffix(".json").read_text())
+    except (OSError, ValueError):
         return None
-    same = {"fingerprint": subject.fingerprint, "options": contender.options.recipe()}
-    if any(field.report.get(key) != value for key, value in same.items()):
-        return None
-    return record | {"model": contender.name, "reused": True}, field
+    field = finished_field(path, opened)
+    return None if field is None else (record | {"model": contender.name, "reused": True}, field)
 
 
 def _trained_parameters(field: Field, options: FitOptions) -> int:

@@ -26,6 +26,11 @@ from undula.storage.container import Container, read_next, to_bytes
 FLUSH_SECONDS = 2.0
 
 
+def _private(path: str, flags: int) -> int:
+    """The tiles show the input, which other users may have no right to read."""
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0), 0o600)
+
+
 class Checkpoint:
     def __init__(self, output: Path, fingerprint: str, options: FitOptions, workers: int) -> None:
         name = hashlib.sha256(os.fsencode(output.name)).hexdigest()[:8]
@@ -70,7 +75,7 @@ class Checkpoint:
         ]
         weights = np.concatenate([outcome.tile.weights for _, outcome in self._pending])
         header = {"key": self._key, "seconds": seconds, "tiles": entries}
-        with writing(self.path), self.path.open("ab") as file:
+        with writing(self.path), open(self.path, "ab", opener=_private) as file:
             file.truncate(self._length)
             self._length += file.write(
                 to_bytes(Container("checkpoint", header, {"weights": weights}))

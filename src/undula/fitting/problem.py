@@ -83,9 +83,9 @@ class Problem:
         )
         wanted = options.psnr is not None or options.default_goal
         goal = Goal(overall, by_channel, statistics.counts) if wanted else None
-        return cls(
-            statistics, frame, targets, goal, float(allowed.max()) / parts, options.max_error
-        )
+        bounds = options.error_bounds([peak] * description.channels)
+        bound = None if options.max_error is None else min(bounds)
+        return cls(statistics, frame, targets, goal, float(allowed.max()) / parts, bound)
 
     def whole(self) -> Self:
         """With its arrays in memory, however large."""

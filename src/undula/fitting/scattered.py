@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from undula.api import as_array, parse_options
+from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.rendering import banded
@@ -21,6 +21,7 @@ from undula.fields.tiled import TiledField
 from undula.fields.tiling import Span, Tiling
 from undula.fitting.driver import Progress, complete
 from undula.fitting.filling import fill, surface_through
+from undula.fitting.inputs import as_array
 from undula.fitting.objective import SampleJudge
 from undula.fitting.problem import Problem
 from undula.fitting.samplers import GridSampler
@@ -47,7 +48,7 @@ def fit_points(
     The field spans the points' bounding box and takes points in the same units. NaN, masked
     entries and fill values are left out. The options are those of `undula.fit`, for the tiled FKAN.
     """
-    parsed = parse_options(options)
+    parsed = FitOptions.parse(options)
     for name in parsed.recipe().keys() - set(OPTIONS):
         raise UndulaError(f"{name} does not apply to scattered points; leave it out.")
     points, samples, bare = _checked(as_array(points), as_array(values))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from undula.config import FitOptions
+from undula.config.sizes import SLACK
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.frame import Frame
@@ -13,7 +14,6 @@ from undula.fields.tiled import TiledField
 from undula.fields.tiling import Tiling
 from undula.fitting.tiles import Tile
 from undula.kernels.network import Network
-from undula.sizes import SLACK
 from undula.storage.container import to_bytes
 
 LEAST_SHARE = 0.95

@@ -1,16 +1,9 @@
-"""Models by name. It imports no PyTorch, so that a command line can list them at once."""
+"""Models by name, each imported when it is first used."""
 
 from importlib import import_module
 from typing import Any
 
-MODELS = {
-    "fkan": "FKAN",
-    "siren": "SIREN",
-    "wire": "WIRE",
-    "incode": "INCODE",
-    "ffn": "FFN",
-}
-"""A model's name, which is also that of its file in this package, and its class there."""
+from undula.config import MODELS as MODELS
 
 
 def model_class(name: str) -> Any:

@@ -148,3 +148,9 @@ def _defaults(
     if peak is None:
         peak = peak_of(reference if measured.all() else reference[measured])
     return peak or 1.0, measured
+
+
+def iou_of(first: np.ndarray, second: np.ndarray) -> float:
+    """Intersection over union. Two empty sets agree fully."""
+    union = np.count_nonzero(first | second)
+    return float(np.count_nonzero(first & second) / union) if union else 1.0

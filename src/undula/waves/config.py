@@ -1,10 +1,11 @@
 """What a model is and how it is trained. Each field is also a flag of `undula waves train`."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from typing import Any
 
 from undula.config import DEVICES
+from undula.config.options import Options, option
 from undula.errors import UndulaError
 
 START_OFFSETS = {"centre": 0.0, "inner": 1 / 8, "scattered": 1 / 4, "outer": 3 / 8, "corners": 0.5}
@@ -12,26 +13,12 @@ START_OFFSETS = {"centre": 0.0, "inner": 1 / 8, "scattered": 1 / 4, "outer": 3 /
 
 
 def _option(default: Any, help: str, *, choices: tuple[str, ...] = (), least: int = 1) -> Any:
-    return field(default=default, metadata={"help": help, "choices": choices, "least": least})
-
-
-def _check_options(config: Any) -> None:
-    for option in fields(config):
-        value, choices = getattr(config, option.name), option.metadata["choices"]
-        if choices:
-            valid, wanted = value in choices, f"one of {', '.join(choices)}"
-        elif option.type is bool:
-            valid, wanted = isinstance(value, bool), "true or false"
-        else:
-            least, whole = option.metadata["least"], option.type is int
-            valid = isinstance(value, int if whole else int | float) and least <= value < math.inf
-            wanted = f"a {'whole ' * whole}number of at least {least}"
-        if not valid:
-            raise UndulaError(f"Got {value!r} for {option.name.replace('_', '-')}; give {wanted}.")
+    metavar = {int: "N", float: "X"}.get(type(default))
+    return option(type(default), metavar, help, default, choices=choices, least=least)
 
 
 @dataclass(frozen=True)
-class ModelConfig:
+class ModelConfig(Options):
     """The architecture, as stored in config.json.
 
     Released models must keep their meaning and their hash: never change a default here, and give a
@@ -61,7 +48,7 @@ class ModelConfig:
     blocks: int = _option(4, "residual blocks of the small decoder; its encoder has 1 + half")
 
     def __post_init__(self) -> None:
-        _check_options(self)
+        super().__post_init__()
         if self.patch % self.encoder_stride:
             raise UndulaError(
                 f"The {self.encoder} encoder cannot take a patch of {self.patch} pixels; "
@@ -110,7 +97,7 @@ class ModelConfig:
 
 
 @dataclass(frozen=True)
-class TrainingConfig:
+class TrainingConfig(Options):
     """Everything that decides the trained weights, beside the model and the images."""
 
     steps: int = _option(30_000, "optimiser steps; 0 leaves the length to --epochs", least=0)
@@ -141,7 +128,7 @@ class TrainingConfig:
     seed: int = _option(0, "seed of the first weights and of the crops", least=0)
 
     def __post_init__(self) -> None:
-        _check_options(self)
+        super().__post_init__()
         if bool(self.steps) == bool(self.epochs):
             raise UndulaError(
                 f"Got {self.steps} steps and {self.epochs} epochs; set exactly one above zero."
@@ -151,7 +138,7 @@ class TrainingConfig:
 
 
 @dataclass(frozen=True)
-class Resources:
+class Resources(Options):
     """How a run uses the machine. These may change when it is resumed."""
 
     device: str = _option("auto", "auto is CUDA if present, else the CPU", choices=DEVICES)
@@ -161,9 +148,6 @@ class Resources:
     recompute: bool = _option(False, "recompute activations in the backward pass, to save memory")
     workers: int = _option(0, "processes that decode images ahead of each trainer", least=0)
     checkpoint_every: int = _option(1000, "steps between checkpoints, beside each validation's")
-
-    def __post_init__(self) -> None:
-        _check_options(self)
 
 
 PRESETS: dict[str, tuple[ModelConfig, TrainingConfig]] = {

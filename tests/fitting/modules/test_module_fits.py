@@ -7,8 +7,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import undula
-from undula.api import read_signal
 from undula.config import FitOptions
+from undula.fitting.inputs import read_signal
 from undula.fitting.modules import published, start_module_fit
 from undula.fitting.problem import Problem
 from undula.fitting.statistics import Statistics

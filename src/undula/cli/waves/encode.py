@@ -6,9 +6,9 @@ from pathlib import Path
 
 from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar
 from undula.cli.waves.options import add_device_flags, add_model_flag, add_refine_flags, load_model
+from undula.config.sizes import parse_size
 from undula.errors import UndulaError
 from undula.files import check_output, claiming
-from undula.sizes import parse_size
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,11 +2,12 @@
 
 import argparse
 import os
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from undula.cli.console import add_json_flag, emit, progress_bar, say
+from undula.cli.options import add_flags, given
 from undula.cli.waves.options import (
     add_data_argument,
     add_threads_flag,
@@ -30,44 +31,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--force", action="store_true", help="replace the run in MODEL_DIR")
     add_json_flag(parser)
-    _add_flags(parser, "model", {name: model for name, (model, _) in PRESETS.items()})
-    _add_flags(parser, "training", {name: training for name, (_, training) in PRESETS.items()})
-    add_threads_flag(_add_flags(parser, "resources", {"default": Resources()}))
-
-
-def _add_flags(
-    parser: argparse.ArgumentParser, title: str, presets: dict[str, Any]
-) -> argparse._ArgumentGroup:
-    """One flag for each field of a configuration, with its value in each preset."""
-    group = parser.add_argument_group(title)
-    for option in fields(next(iter(presets.values()))):
-        values = {name: getattr(config, option.name) for name, config in presets.items()}
-        if len(set(values.values())) == 1:
-            values = {"default": values.popitem()[1]}
-        defaults = ", ".join(f"{name}: {value}" for name, value in values.items())
-        kind: dict[str, Any] = {"type": option.type, "metavar": "N" if option.type is int else "X"}
-        if option.type is bool:
-            kind = {"action": "store_true", "default": None}
-        elif option.metadata["choices"]:
-            kind = {"choices": option.metadata["choices"]}
-        flag = "--" + option.name.replace("_", "-")
-        group.add_argument(flag, help=f"{option.metadata['help']} ({defaults})", **kind)
-    return group
-
-
-def _given(args: argparse.Namespace, config: Any) -> dict[str, Any]:
-    values = {option.name: getattr(args, option.name) for option in fields(config)}
-    return {name: value for name, value in values.items() if value is not None}
+    for at, title in enumerate(("model", "training")):
+        presets: dict[str, Any] = {name: pair[at] for name, pair in PRESETS.items()}
+        add_flags(parser.add_argument_group(title), presets["small"], **presets)
+    add_flags(resources := parser.add_argument_group("resources"), Resources, default=Resources())
+    add_threads_flag(resources)
 
 
 def run(args: argparse.Namespace) -> int:
     model, training = PRESETS[args.preset]
-    model = replace(model, **_given(args, model))
-    changes = _given(args, training)
+    model = replace(model, **given(args, model))
+    changes = given(args, training)
     if changes.keys() & {"steps", "epochs"}:
         changes = {"steps": 0, "epochs": 0} | changes
     training = replace(training, **changes)
-    resources = Resources(**_given(args, Resources))
+    resources = Resources(**given(args, Resources))
     use_threads(args.threads)
 
     from undula.waves.training.trainer import UNFINISHED, train

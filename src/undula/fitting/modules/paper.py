@@ -14,7 +14,6 @@ import numpy as np
 import torch
 
 from undula.config import FitOptions
-from undula.evaluation.overlap import iou_of
 from undula.fields.frame import Frame
 from undula.fields.modules import ModuleField
 from undula.fields.tiling import Tiling
@@ -25,7 +24,7 @@ from undula.fitting.problem import Problem
 from undula.runtime.devices import choose_device
 from undula.runtime.threads import seeded, workers
 from undula.signals import to_values
-from undula.signals.metrics import decibels
+from undula.signals.metrics import decibels, iou_of
 
 PROBE = 1 << 15
 CHECK_EVERY = 128

@@ -26,7 +26,7 @@ from undula.signals import Description, Grid, Signal
 DEFAULT_IOU = 0.999
 
 
-class ShapeSubject:
+class ShapeInput:
     def __init__(self, source: Any, mask: Any, options: FitOptions) -> None:
         given = {"mask": mask, "psnr": options.psnr, "channel_axis": options.channel_axis}
         for name, value in (given | {"max_error": options.max_error}).items():
@@ -66,7 +66,7 @@ class ShapeSubject:
             raise UndulaError(f"{self.name} has no face as large as a cell; raise the resolution.")
         return voxels
 
-    def fit(self, progress: Progress | None, runtime: object = None) -> Field:
+    def fit(self, progress: Progress | None, *unused: object) -> Field:
         """A shape is fitted by one process, and from the start: it takes minutes at the most."""
         return complete(self.start(), self.options, self.fingerprint, self, progress)
 

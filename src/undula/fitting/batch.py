@@ -1,5 +1,6 @@
-"""Which files a command line names, and where each one's field goes."""
+"""Which files some paths name, and where each one's field goes."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,11 +9,25 @@ from undula.files import make_folder
 from undula.formats.meshes import MESH_SUFFIXES
 from undula.signals import SUFFIXES, stem
 
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-def find_inputs(paths: Sequence[Path]) -> dict[Path, Path]:
+
+def _listed(paths: Paths) -> list[Path]:
+    if not paths:
+        raise UndulaError("There is no input; give a file or a folder.")
+    return [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def check_name(output: Path) -> Path:
+    if output.suffix.lower() != ".und":
+        raise UndulaError(f"The output {output} does not end in .und; give a name that does.")
+    return output
+
+
+def find_inputs(paths: Paths) -> dict[Path, Path]:
     """Each file, with its path within the folder that named it. Hidden files are passed over."""
     found: dict[Path, tuple[Path, Path]] = {}
-    for path in paths:
+    for path in _listed(paths):
         inside = {path: Path(path.name)}
         if path.is_dir():
             inside = {
@@ -29,20 +44,19 @@ def find_inputs(paths: Sequence[Path]) -> dict[Path, Path]:
     return dict(found.values())
 
 
-def plan_outputs(paths: Sequence[Path], output: Path | None, mask: Path | None) -> dict[Path, Path]:
+def plan_outputs(paths: Paths, output: Path | None, mask: object) -> dict[Path, Path]:
     """Each input's .und file. A clash of names is refused before any folder is made."""
-    inputs = find_inputs(paths)
-    several = len(paths) > 1 or paths[0].is_dir()
+    inputs, listed = find_inputs(paths), _listed(paths)
+    several = len(listed) > 1 or listed[0].is_dir()
+    mask = Path(mask).resolve() if several and isinstance(mask, str | os.PathLike) else None
     if output and not several and not output.is_dir():
-        if output.suffix.lower() != ".und":
-            raise UndulaError(f"The output {output} does not end in .und; give a name that does.")
-        return {paths[0]: output}
+        return {listed[0]: check_name(output)}
     if output and not output.is_dir() and (output.exists() or output.suffix.lower() == ".und"):
         raise UndulaError(f"{output} cannot hold several fields; give a folder with -o.")
     outputs = {
         source: (output / relative if output else source).with_name(stem(source) + ".und")
         for source, relative in inputs.items()
-        if not (several and mask and source.resolve() == mask.resolve())
+        if source.resolve() != mask
     }
     owners: dict[str, Path] = {}
     for source, target in outputs.items():

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from undula.errors import UndulaError
-from undula.scratch import Taken, holding
+from undula.files.scratch import Taken, holding
 
 
 @dataclass
