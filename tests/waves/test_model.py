@@ -112,7 +112,7 @@ def test_decode_refuses_another_models_latent(random_model):
         (ModelConfig, {"map_size": 5}, "does not divide"),
         (ModelConfig, {"decoder": "paper", "map_size": 16}, "no decoder"),
         (ModelConfig, {"generator": "convolution", "patch": 24, "map_size": 6}, "power of two"),
-        (TrainingConfig, {"learning_rate": float("nan")}, "learning-rate"),
+        (TrainingConfig, {"learning_rate": float("nan")}, "learning_rate"),
         (TrainingConfig, {"steps": 5, "epochs": 5}, "exactly one"),
         (TrainingConfig, {"warmup": 1.0}, "below 1"),
     ],

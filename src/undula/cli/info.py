@@ -24,8 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from undula.cli.stored import from_container
     from undula.cli.summary import describe_quality, describe_signal, summarise
+    from undula.evaluation.stored import from_container
     from undula.storage.container import read_container
 
     container = read_container(args.file)

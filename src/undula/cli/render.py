@@ -33,12 +33,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with claiming(args.output, inputs=[args.file], force=args.force):
+    from undula.signals.registry import is_folder_format
+
+    folder = is_folder_format(args.output)
+    with claiming(args.output, inputs=[args.file], force=args.force, folder=folder):
         return _render(args)
 
 
 def _render(args: argparse.Namespace) -> int:
-    from undula.cli.stored import export, open_stored
+    from undula.cli.stored import export
+    from undula.evaluation.stored import open_stored
     from undula.fields.grids import View, format_shape
 
     view = View(args.scale, args.shape, args.resolution, args.region, fill_gaps=args.fill_gaps)

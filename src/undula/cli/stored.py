@@ -1,4 +1,4 @@
-"""A .und file of either family: a field, or a Hidden Waves image."""
+"""Rendering a .und file of either family on the device that a flag names."""
 
 from pathlib import Path
 from typing import Any
@@ -6,41 +6,14 @@ from typing import Any
 import torch
 
 from undula import signals
-from undula.errors import UndulaError, reading
+from undula.errors import UndulaError
+from undula.evaluation.stored import Stored
 from undula.fields.corrected import CorrectedField
 from undula.fields.field import Field
 from undula.fields.grids import View
-from undula.fields.loading import open_field
 from undula.fields.modules import ModuleField
 from undula.runtime.devices import choose_device
-from undula.signals import Grid, Signal
-from undula.storage.container import Container, read_container
-from undula.waves.latent import KIND, LatentImage
-
-Stored = Field | LatentImage
-
-
-def open_stored(path: Path, model: Path | None = None, view: View | None = None) -> Stored:
-    """Given a view, a field is good for rendering that view alone."""
-    return from_container(path, read_container(path), model, view)
-
-
-def from_container(
-    path: Path, container: Container, model: Path | None = None, view: View | None = None
-) -> Stored:
-    if container.kind == KIND:
-        with reading(path, "a .und file"):
-            return LatentImage.from_container(container)
-    if model:
-        raise UndulaError(f"{path} holds a field, which needs no model; leave out --model.")
-    return open_field(path, container, view)
-
-
-def as_signal(stored: Stored, model: Path | None) -> Signal:
-    """At the source's own size."""
-    if isinstance(stored, LatentImage):
-        return Signal(stored.decode(model), stored.description)
-    return Signal(stored.sample(Grid.of(stored.description.shape)), stored.description)
+from undula.signals import Grid
 
 
 def export(

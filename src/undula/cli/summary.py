@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from undula.cli.stored import Stored
+from undula.evaluation.stored import Stored
 from undula.fields.field import Field
 from undula.fields.grids import format_shape
 

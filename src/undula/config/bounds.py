@@ -17,7 +17,7 @@ def parse_bounds(given: Any) -> float | str:
             pairs: Any = [part.rpartition("=")[::2] for part in given.split(",")]
         elif isinstance(given, Mapping):
             pairs = list(given.items())
-        elif isinstance(given, Iterable) and getattr(given, "ndim", 1):
+        elif isinstance(given, Iterable) and getattr(given, "shape", None) != ():
             pairs = list(enumerate(given))
         else:
             pairs = [("", given)]

@@ -51,10 +51,8 @@ def compare(
     if misplaced := options.keys() & NOT_COMPARED:
         raise UndulaError(f"{min(misplaced)} does not apply to a comparison; leave it out.")
     parsed, paths = FitOptions.parse(options), list(find_inputs(inputs))
-    names = [
-        n.strip() for n in (models.split(",") if isinstance(models, str) else models or MODELS)
-    ]
-    comparison = Comparison(paths, names, parsed, Path(output), force=force)
+    names = models.split(",") if isinstance(models, str) else models or MODELS
+    comparison = Comparison(paths, [n.strip() for n in names], parsed, Path(output), force=force)
     with (
         claiming(comparison.page, force=comparison.replaces),
         claiming(comparison.results, force=comparison.replaces),

@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -33,30 +34,41 @@ class SetAside(UndulaError):
 _claims: dict[Path, Claim] = {}
 
 
-def check_output(path: Path, *, inputs: Iterable[Path] = (), force: bool = False) -> None:
-    """Refuse an output that is an input, cannot be written, or exists without `force`."""
-    if path.is_dir():
+def check_output(
+    path: Path, *, inputs: Iterable[Path] = (), force: bool = False, folder: bool = False
+) -> None:
+    """Refuse an output that is an input, cannot be written, or exists without `force`.
+
+    With `folder`, the output is a folder, which is replaced whole.
+    """
+    if path.is_dir() and not folder:
         raise UndulaError(f"{path} is a folder; give a file name for the output.")
-    folder = (_target(path) if path.is_symlink() else path).parent
-    if not folder.is_dir():
-        raise UndulaError(f"The folder {folder} does not exist; create it first.")
-    if not os.access(folder, os.W_OK):
-        raise UndulaError(f"The folder {folder} is read-only; choose another with -o.")
+    parent = (_target(path) if path.is_symlink() else path).parent
+    if not parent.is_dir():
+        raise UndulaError(f"The folder {parent} does not exist; create it first.")
+    if not os.access(parent, os.W_OK):
+        raise UndulaError(f"The folder {parent} is read-only; choose another with -o.")
     if not path.exists():
         return
-    if any(source.exists() and path.samefile(source) for source in inputs):
-        raise UndulaError(f"{path} is an input and is never replaced; choose another output.")
+    for source in filter(Path.exists, inputs):
+        if any(map(path.samefile, [source, *source.resolve().parents])):
+            verb = "is" if path.samefile(source) else "holds"
+            raise UndulaError(
+                f"{path} {verb} an input and is never replaced; choose another output."
+            )
     if not force:
         raise UndulaError(f"{path} already exists; pass --force to replace it.")
 
 
 @contextmanager
-def claiming(path: Path, *, inputs: Iterable[Path] = (), force: bool = False) -> Iterator[Claim]:
+def claiming(
+    path: Path, *, inputs: Iterable[Path] = (), force: bool = False, folder: bool = False
+) -> Iterator[Claim]:
     """Check an output before the work, and refuse it to other commands until the block ends."""
     with ExitStack() as stack:
         try:
             with writing(path):
-                check_output(path, inputs=inputs, force=force)
+                check_output(path, inputs=inputs, force=force, folder=folder)
                 stack.enter_context(holding(target := _target(path), "lock"))
         except Taken as taken:
             raise UndulaError(
@@ -88,12 +100,15 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, folder: bool = False) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` once the block ends well.
 
     It has the name of `path`, so that writers can pick the format from it, in a private folder.
+    With `folder`, it is an empty folder.
     """
     with writing(path), _scratch(path) as scratch:
+        if folder:
+            scratch.mkdir()
         yield scratch
         _seal(scratch, path)
         _publish(scratch, path)
@@ -128,9 +143,13 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
             undo.pop_all()
 
 
+def _is_device(path: Path) -> bool:
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
 def _target(path: Path) -> Path:
     """Where links lead. A device or a pipe has no folder of its own to work in."""
-    if path.exists() and not path.is_file():
+    if _is_device(path):
         return path.absolute()
     return Path(os.path.realpath(path))
 
@@ -147,9 +166,10 @@ def _scratch(path: Path) -> Iterator[Path]:
 
 def _seal(scratch: Path, path: Path) -> None:
     """Flush it to disk, and give it the owner, mode and access list of what it replaces."""
-    with scratch.open("rb+") as written:
-        os.fsync(written.fileno())
-    if not path.is_file():
+    for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+        with file.open("rb+") as written:
+            os.fsync(written.fileno())
+    if not (path.is_dir() if scratch.is_dir() else path.is_file()):
         return
     old = path.stat()
     for owner in ((-1, old.st_gid), (old.st_uid, -1)) if hasattr(os, "chown") else ():
@@ -174,11 +194,27 @@ def _publish(scratch: Path, path: Path) -> None:
         stem = path.name.removesuffix(suffix)
         spares = (path.with_name(f"{stem}.{n}{suffix}") for n in itertools.count(2))
         raise SetAside(path, next(spare for spare in spares if _add(scratch, spare)))
-    if path.exists() and not path.is_file():
+    if scratch.is_dir() and path.exists():
+        _swap(scratch, _target(path))
+    elif _is_device(path):
         with scratch.open("rb") as source, path.open("wb") as device:
             shutil.copyfileobj(source, device)
     else:
         scratch.replace(_target(path))
+
+
+def _swap(scratch: Path, target: Path) -> None:
+    """A folder cannot be replaced in one step. Between the two, the old one is out of the scratch
+    folder, so that a kill does not sweep both away."""
+    aside = Path(tempfile.mkdtemp(prefix=f"{target.name[:48]}.old-", dir=target.parent))
+    old = aside / target.name
+    try:
+        target.rename(old)
+        scratch.rename(target)
+    finally:
+        if not target.exists():
+            old.rename(target)
+        shutil.rmtree(aside, ignore_errors=True)
 
 
 def _add(scratch: Path, path: Path) -> bool:

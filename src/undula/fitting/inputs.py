@@ -95,11 +95,8 @@ class SignalInput:
             if options.labels:
                 raise UndulaError(f"The labels take {size:,} bytes; give at least that size.")
         problem = self.pose()
-        fit, objective = (
-            start_fit(problem, options, checkpoint, processes),
-            SampleJudge(problem, options),
-        )
-        return complete(fit, options, self.fingerprint, objective, progress)
+        fit = start_fit(problem, options, checkpoint, processes)
+        return complete(fit, options, self.fingerprint, SampleJudge(problem, options), progress)
 
 
 Input = SignalInput | ShapeInput

@@ -23,7 +23,7 @@ def is_shape(source: Any, channel_axis: int | None = None) -> bool:
 
     Either may be in memory or in a file.
     """
-    if _is_mesh(source):
+    if is_mesh(source):
         return True
     if isinstance(source, str | os.PathLike):
         if Path(source).suffix.lower() not in (".npy", ".npz"):
@@ -40,7 +40,7 @@ def is_shape(source: Any, channel_axis: int | None = None) -> bool:
 def read_shape(source: Any) -> Mesh | np.ndarray:
     """A mesh with some area, or a boolean grid with some cell set."""
     in_file = isinstance(source, str | os.PathLike)
-    if _is_mesh(source):
+    if is_mesh(source):
         return _read_mesh(Path(source)) if in_file else _checked(source, "The mesh")
     name = source if in_file else "The array"
     if not is_shape(source):
@@ -51,7 +51,7 @@ def read_shape(source: Any) -> Mesh | np.ndarray:
     return grid
 
 
-def _is_mesh(source: Any) -> bool:
+def is_mesh(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
         return Path(source).suffix.lower() in MESH_SUFFIXES
     homes = (kind.__module__.partition(".")[0] for kind in type(source).__mro__)

@@ -17,7 +17,7 @@ from undula.signals.limits import check_output_size
 from undula.signals.signal import Description, Grid, Signal, check_samples
 from undula.signals.windows import Windowed, blocks, is_large
 
-_FORMATS: dict[str, str | Format] = {
+_PICTURES = {
     ".png": "undula.formats.photos:PNG",
     **dict.fromkeys((".jpg", ".jpeg", ".jfif"), "undula.formats.photos:JPEG"),
     ".webp": "undula.formats.photos:WEBP",
@@ -25,14 +25,17 @@ _FORMATS: dict[str, str | Format] = {
     ".bmp": "undula.formats.photos:BMP",
     **dict.fromkeys((".heic", ".heif", ".hif"), "undula.formats.heic:HEIC"),
     **dict.fromkeys((".tif", ".tiff"), "undula.formats.tiff:TIFF"),
+}
+_FORMATS: dict[str, str | Format] = {
+    **_PICTURES,
     **dict.fromkeys((".nii.gz", ".nii"), "undula.formats.nifti:NIFTI"),
     ".wav": "undula.formats.sound:WAV",
     ".flac": "undula.formats.sound:FLAC",
     ".npy": "undula.formats.npy:NPY",
     ".npz": "undula.formats.npy:NPZ",
 }
-SUFFIXES = tuple(_FORMATS)
-"""The extensions of Undula's own formats, in lower case."""
+SUFFIXES, PICTURE_SUFFIXES = tuple(_FORMATS), tuple(_PICTURES)
+"""The extensions of Undula's own formats, and of those that hold pictures, in lower case."""
 
 # The metadata that changes how a file is shown or played, as a user would call it.
 _NOTABLE = {
@@ -57,6 +60,11 @@ def register_format(format: str | Format, *suffixes: str) -> None:
     The suffix "/" stands for a folder with no known extension.
     """
     _FORMATS.update(dict.fromkeys(map(str.lower, suffixes), format))
+
+
+def is_folder_format(path: Path) -> bool:
+    """Whether the extension names a format whose outputs are folders."""
+    return bool((format := _format(_suffix(path))) and format.folder)
 
 
 def stem(path: Path) -> str:
@@ -140,7 +148,7 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
         if "masked" not in format.keeps or (mask != mask[..., :1]).any():
             samples = samples.filled(np.nan if samples.dtype.kind in "fc" else None)
     guard = _explaining(f"{path} cannot be written as {format.name}", "use another format")
-    with guard, (_replacing_folder if format.folder else replacing)(path) as scratch, quietly():
+    with guard, replacing(path, folder=format.folder) as scratch, quietly():
         format.write(scratch, samples, description, grid)
 
 
@@ -188,22 +196,6 @@ def _explaining(problem: str, remedy: str) -> Iterator[None]:
     except Exception as error:  # Libraries share no base class for what they refuse.
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         raise UndulaError(f"{problem} ({cause}); {remedy}.") from error
-
-
-@contextmanager
-def _replacing_folder(path: Path) -> Iterator[Path]:
-    with writing(path), tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as parent:
-        scratch, old = Path(parent, path.name), Path(parent, "old")
-        scratch.mkdir()
-        yield scratch
-        try:
-            if path.exists():
-                scratch.chmod(path.stat().st_mode)
-                path.rename(old)
-            scratch.rename(path)
-        finally:
-            if old.exists() and not path.exists():
-                old.rename(path)
 
 
 def _left_out(format: Format, description: Description) -> str | None:

@@ -15,12 +15,9 @@ import numpy as np
 
 from undula import signals
 from undula.errors import UndulaError, reading
+from undula.signals.registry import PICTURE_SUFFIXES
 from undula.waves.pixels import check_image, to_bytes, to_rgb
 
-IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".heic", ".heif", ".hif", ".jfif", ".jpeg", ".jpg", ".png"}
-    | {".tif", ".tiff", ".webp"}
-)
 CACHE_BYTES = 1 << 30
 """Each process keeps this much of decoded photos, so that a small set is decoded only once."""
 
@@ -90,7 +87,7 @@ def read_photo(path: Path) -> np.ndarray:
 
 
 def _is_image(name: PurePosixPath | Path) -> bool:
-    return name.suffix.lower() in IMAGE_SUFFIXES and not name.name.startswith(".")
+    return name.suffix.lower() in PICTURE_SUFFIXES and not name.name.startswith(".")
 
 
 def _find(source: Path) -> Iterator[_Entry]:

@@ -1,0 +1,41 @@
+"""A .und file of either family: a field, or a Hidden Waves image."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from undula.errors import UndulaError, reading
+from undula.fields.field import Field
+from undula.fields.grids import View
+from undula.fields.loading import open_field
+from undula.signals import Grid, Signal
+from undula.storage.container import Container, read_container
+
+if TYPE_CHECKING:
+    from undula.waves.latent import LatentImage
+
+Stored: TypeAlias = "Field | LatentImage"
+
+
+def open_stored(path: Path, model: Path | None = None, view: View | None = None) -> Stored:
+    """Given a view, a field is good for rendering that view alone."""
+    return from_container(path, read_container(path), model, view)
+
+
+def from_container(
+    path: Path, container: Container, model: Path | None = None, view: View | None = None
+) -> Stored:
+    if container.kind == "waves":
+        from undula.waves.latent import LatentImage
+
+        with reading(path, "a .und file"):
+            return LatentImage.from_container(container)
+    if model:
+        raise UndulaError(f"{path} holds a field, which needs no model; leave out --model.")
+    return open_field(path, container, view)
+
+
+def as_signal(stored: Stored, model: Path | None) -> Signal:
+    """At the source's own size."""
+    if not isinstance(stored, Field):
+        return Signal(stored.decode(model), stored.description)
+    return Signal(stored.sample(Grid.of(stored.description.shape)), stored.description)
