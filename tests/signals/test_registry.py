@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import undula
 from undula.errors import UndulaError
 from undula.signals import (
     SUFFIXES,
@@ -173,6 +174,21 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, rewrite):
         rewrite(from_array(np.array([[5, 5], [5, np.nan]])), "a.rows")
     assert list(tmp_path.iterdir()) == [path]
     assert read(path.rename(tmp_path / "plain")).samples[..., 0].tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.usefixtures("own_formats")
+def test_a_folder_output_is_guarded_like_a_file(cli, tmp_path):
+    register_format(Format("rows", read_rows, write_rows, folder=True), ".rows")
+    undula.fit(np.eye(4), output=tmp_path / "a.und", max_error=0, threads=1)
+    command = "render", tmp_path / "a.und", "-o", (folder := tmp_path / "a.rows")
+    assert cli(*command).status == 0
+    assert "already exists" in cli(*command).err
+    folder.chmod(0o750)
+    assert cli(*command, "--force").status == 0
+    assert folder.stat().st_mode & 0o777 == 0o750
+    inside = (tmp_path / "a.und").rename(folder / "a.und")
+    assert "holds an input" in cli("render", inside, "-o", folder, "--force").err
+    assert list(tmp_path.iterdir()) == [folder]
 
 
 def test_importing_loads_no_heavy_library():
