@@ -21,14 +21,19 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise UndulaError(f"{path} is a folder; give a file.")
     if path.stat().st_size == 0:
         raise UndulaError(f"{path} is empty; save or copy it again.")
+    with explaining(f"{path} cannot be read as {what}", "check that it is whole and undamaged"):
+        try:
+            yield
+        except PermissionError as error:
+            raise UndulaError(f"{path} may not be read; check its permissions.") from error
+
+
+@contextmanager
+def explaining(problem: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except UndulaError:
         raise
-    except PermissionError as error:
-        raise UndulaError(f"{path} may not be read; check its permissions.") from error
-    except Exception as error:  # Decoders share no base class for damaged input.
+    except Exception as error:  # Libraries share no base class for what they refuse.
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise UndulaError(
-            f"{path} cannot be read as {what} ({cause}); check that it is whole and undamaged."
-        ) from error
+        raise UndulaError(f"{problem} ({cause}); {remedy}.") from error

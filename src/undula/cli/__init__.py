@@ -14,6 +14,8 @@ from undula.cli.console import say
 from undula.errors import UndulaError
 
 COMMANDS = ("fit", "render", "info", "score", "compare", "waves")
+ACTIONS = {"train": "train", "encode": "encode", "eval": "evaluate", "inspect": "inspect"}
+"""Those of `undula waves`, each with its module."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,17 +23,27 @@ class _Parser(argparse.ArgumentParser):
         raise UndulaError(f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
 
 
+def _add_commands(parser: argparse.ArgumentParser, title: str, modules: dict[str, str]) -> None:
+    commands = parser.add_subparsers(metavar=title, required=True)
+    for name, place in modules.items():
+        module = import_module(f"undula.cli.{place}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        if name == "waves":
+            _add_commands(command, "ACTION", {a: f"waves.{file}" for a, file in ACTIONS.items()})
+            continue
+        module.configure(command)
+        command.add_argument(
+            "--json", action="store_true", help="print a JSON object for each input"
+        )
+        command.set_defaults(run=module.run)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(
         prog="undula", description="Turn sampled signals into continuous functions made of waves."
     )
     parser.add_argument("--version", action="version", version=f"undula {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        module = import_module(f"undula.cli.{name}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        command.set_defaults(run=module.run)
-        module.configure(command)
+    _add_commands(parser, "COMMAND", {name: name for name in COMMANDS})
     try:
         args = parser.parse_args(argv)
         return args.run(args)

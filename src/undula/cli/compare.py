@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar, say
+from undula.cli.console import add_force_flag, emit, progress_bar, say
 from undula.cli.options import add_flags, given
 from undula.config import MODELS, NOT_COMPARED, FitOptions
 
@@ -32,7 +32,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add_flags(parser, FitOptions, leave_out=NOT_COMPARED)
     add_force_flag(parser)
-    add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar, say
+from undula.cli.console import add_force_flag, emit, progress_bar, say
 from undula.cli.options import add_flags, given
 from undula.config import FitOptions
 from undula.errors import UndulaError
@@ -28,7 +28,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, FitOptions)
     parser.add_argument("--mask", type=Path, metavar="FILE", help="fit only where it is not zero")
     add_force_flag(parser)
-    add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from undula.cli.console import add_json_flag, emit
+from undula.cli.console import emit
 from undula.errors import reading
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ FREE_MEMORY, MEMORY_PER_BYTE = 1 << 26, 256
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE.und")
-    add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from undula.cli import options
-from undula.cli.console import add_decoder_flag, add_force_flag, add_json_flag, emit, say
+from undula.cli.console import add_decoder_flag, add_force_flag, emit, say
 from undula.config import DEVICES
 from undula.files import claiming
 
@@ -29,7 +29,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=DEVICES, default="auto", help="where to render")
     add_decoder_flag(parser)
     add_force_flag(parser)
-    add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from undula.cli.console import add_decoder_flag, add_json_flag, emit
+from undula.cli.console import add_decoder_flag, emit
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +12,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mask", type=Path, metavar="FILE", help="score only where it is not zero")
     parser.add_argument("--channel-axis", type=int, metavar="N", help="as for `undula fit`")
     add_decoder_flag(parser)
-    add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -17,10 +17,10 @@ from undula.errors import UndulaError
 from undula.evaluation import charts, table
 from undula.evaluation.pictures import Gallery, encode, section
 from undula.evaluation.trials import Contender, Record, dct_trial, digest, run_trial
-from undula.export.reports import PAGE, RESULTS, write_page
+from undula.export.reports import PAGE, RESULTS, claiming_report, write_page
 from undula.fields.field import Field
 from undula.fields.shape_metrics import preview
-from undula.files import check_output, claiming, make_folder
+from undula.files import check_output, make_folder
 from undula.fitting.batch import Paths, find_inputs
 from undula.fitting.driver import Progress, choose_threads
 from undula.fitting.inputs import SignalInput, open_input
@@ -53,10 +53,7 @@ def compare(
     parsed, paths = FitOptions.parse(options), list(find_inputs(inputs))
     names = models.split(",") if isinstance(models, str) else models or MODELS
     comparison = Comparison(paths, [n.strip() for n in names], parsed, Path(output), force=force)
-    with (
-        claiming(comparison.page, force=comparison.replaces),
-        claiming(comparison.results, force=comparison.replaces),
-    ):
+    with claiming_report(Path(output), force=comparison.replaces):
         for number, path in enumerate(paths, 1):
             done(comparison.add(path, watch), number, len(paths))
         return comparison.write()

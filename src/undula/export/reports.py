@@ -3,6 +3,8 @@
 import base64
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
-from undula.files import write_together
+from undula.files import claiming, write_together
 
 PAGE, RESULTS = "index.html", "results.json"
 
@@ -25,6 +27,12 @@ def data_uri(picture: np.ndarray | Image.Image | Figure, kind: str = "png") -> s
     else:
         Image.fromarray(np.asarray(picture)).save(file, kind, quality=88)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+@contextmanager
+def claiming_report(folder: Path, *, force: bool) -> Iterator[None]:
+    with claiming(folder / PAGE, force=force), claiming(folder / RESULTS, force=force):
+        yield
 
 
 def write_page(folder: Path, template: str, results: dict[str, Any], **shown: Any) -> None:

@@ -1,15 +1,13 @@
 """Every kind of file, chosen by extension. A format is imported when it is first used."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from undula.errors import UndulaError, reading
+from undula.errors import UndulaError, explaining, reading
 from undula.files import replacing, writing
 from undula.signals import arrays
 from undula.signals.format import Format, quietly
@@ -85,7 +83,7 @@ def read(
     name = format.name if format else "a signal"
     guard = reading(path, name)
     if format and format.folder and path.is_dir():
-        guard = _explaining(f"{path} cannot be read as {name}", "check that it is whole")
+        guard = explaining(f"{path} cannot be read as {name}", "check that it is whole")
     with guard, quietly():
         if format is None:
             raise UndulaError(
@@ -147,7 +145,7 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
         mask = np.ma.getmaskarray(samples)  # A file's mask is one for all channels.
         if "masked" not in format.keeps or (mask != mask[..., :1]).any():
             samples = samples.filled(np.nan if samples.dtype.kind in "fc" else None)
-    guard = _explaining(f"{path} cannot be written as {format.name}", "use another format")
+    guard = explaining(f"{path} cannot be written as {format.name}", "use another format")
     with guard, replacing(path, folder=format.folder) as scratch, quietly():
         format.write(scratch, samples, description, grid)
 
@@ -185,17 +183,6 @@ def _suffix(path: Path) -> str:
 def _format(suffix: str) -> Format | None:
     format = _FORMATS.get(suffix)
     return resolve_name(format) if isinstance(format, str) else format
-
-
-@contextmanager
-def _explaining(problem: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except UndulaError:
-        raise
-    except Exception as error:  # Libraries share no base class for what they refuse.
-        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise UndulaError(f"{problem} ({cause}); {remedy}.") from error
 
 
 def _left_out(format: Format, description: Description) -> str | None:

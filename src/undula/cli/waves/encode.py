@@ -4,7 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from undula.cli.console import add_force_flag, add_json_flag, emit, progress_bar
+from undula.cli.console import add_force_flag, emit, progress_bar
 from undula.cli.waves.options import add_device_flags, add_model_flag, add_refine_flags, load_model
 from undula.config.sizes import parse_size
 from undula.errors import UndulaError
@@ -21,7 +21,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--size", help="the most bytes to store, such as 20kB")
     add_device_flags(parser)
     add_force_flag(parser)
-    add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from undula.cli.console import add_json_flag, emit, progress_bar
+from undula.cli.console import emit, progress_bar
 from undula.cli.waves.options import (
     add_data_argument,
     add_device_flags,
@@ -32,7 +32,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-baselines", action="store_true", help="score only the models")
     add_refine_flags(parser)
     add_device_flags(parser)
-    add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from undula.cli.console import add_force_flag, add_json_flag, emit
+from undula.cli.console import add_force_flag, emit
 from undula.cli.waves.options import add_device_flags, add_model_flag, load_model
-from undula.files import claiming, make_folder
+from undula.files import make_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,13 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add_device_flags(parser)
     add_force_flag(parser)
-    add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from skimage import data
 
-    from undula.export.reports import PAGE, RESULTS
+    from undula.export.reports import PAGE, claiming_report
     from undula.waves.analysis.equations import exact_generator
     from undula.waves.analysis.report import write_report
     from undula.waves.photos import read_photo
@@ -38,10 +37,7 @@ def run(args: argparse.Namespace) -> int:
     )
     make_folder(args.output)
     title = args.model.resolve().name if args.model else "the bundled model"
-    with (
-        claiming(args.output / PAGE, force=args.force),
-        claiming(args.output / RESULTS, force=args.force),
-    ):
+    with claiming_report(args.output, force=args.force):
         results = write_report(args.output, model, title, (first, second))
     page = str(args.output / PAGE)
     emit(results | {"output": page}, f"Wrote {page}", as_json=args.json)

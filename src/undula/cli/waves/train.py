@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from undula.cli.console import add_json_flag, emit, progress_bar, say
+from undula.cli.console import emit, progress_bar, say
 from undula.cli.options import add_flags, given
 from undula.cli.waves.options import (
     add_data_argument,
@@ -30,7 +30,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the values that other flags override: small (the default) trains on a CPU",
     )
     parser.add_argument("--force", action="store_true", help="replace the run in MODEL_DIR")
-    add_json_flag(parser)
     for at, title in enumerate(("model", "training")):
         presets: dict[str, Any] = {name: pair[at] for name, pair in PRESETS.items()}
         add_flags(parser.add_argument_group(title), presets["small"], **presets)
