@@ -1,6 +1,5 @@
 """The parts of `performance.py` that fit the Kodak photographs to a budget or a goal."""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -19,8 +18,6 @@ from undula.evaluation.trials import dct_trial
 from undula.fitting.inputs import open_input
 from undula.signals.metrics import psnr, ssim
 
-YARDSTICK_SECONDS = 20
-
 
 def fit(image: np.ndarray, **options: object) -> dict:
     field, figures = saved_fit(image, **options)
@@ -35,20 +32,15 @@ def fit(image: np.ndarray, **options: object) -> dict:
 
 def dct(path: Path, parameters: int) -> float:
     options = FitOptions(params=parameters)
-    return dct_trial(open_input(path, None, options).pose(), options, [{"parameters": parameters}])[
-        0
-    ]["psnr"]
+    problem = open_input(path, None, options).pose()
+    return dct_trial(problem, options, [{"parameters": parameters}])[0]["psnr"]
 
 
 def equal(args: Namespace) -> str:
     def measure(path: Path) -> dict:
         image, row = pixels(path), {"Whole-image DCT, 0": dct(path, PAPER_PARAMETERS)}
-        if args.yardstick:
-            line = [sys.executable, args.yardstick, path, "--seconds", str(YARDSTICK_SECONDS)]
-            theirs = json.loads(subprocess.run(line, check=True, capture_output=True).stdout)
-            row[f"Yardstick, {YARDSTICK_SECONDS}"] = theirs["psnr"]
         row["Hash grid, 5"] = hash_grid.train(image, PAPER_PARAMETERS, 5)
-        for seconds in (YARDSTICK_SECONDS / 8, YARDSTICK_SECONDS / 4):
+        for seconds in (2.5, 5):
             row[f"Undula, {seconds:g}"] = fit(image, params=PAPER_PARAMETERS, time=seconds)["psnr"]
         return row
 

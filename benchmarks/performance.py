@@ -1,9 +1,8 @@
 """Measure every table and plot of docs/performance.md, and write them into the page.
 
     pip install '.[benchmarks]'
-    python benchmarks/performance.py DATA --yardstick tiled_fkan.py
+    python benchmarks/performance.py DATA
 
-The yardstick is a script that takes an image and `--seconds`, and prints JSON with `psnr`.
 Run this on an idle machine, under Linux or macOS. Single results go to stderr as JSON.
 """
 
@@ -47,7 +46,6 @@ PARTS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="with the folders kodak, volumes and meshes")
-    parser.add_argument("--yardstick", type=Path)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     args = parser.parse_args()
     undula.fit(np.random.default_rng(0).random((40, 40)))  # Compiles, if that is still to do.
