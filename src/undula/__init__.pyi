@@ -3,9 +3,10 @@ from .api import fit_files as fit_files
 from .errors import UndulaError as UndulaError
 from .evaluation.comparison import compare as compare
 from .evaluation.scoring import score as score
-from .fields.field import Field as Field
-from .fields.loading import load as load
+from .fields.loading import open as open
 from .fitting.driver import Interrupted as Interrupted
 from .fitting.scattered import fit_points as fit_points
+from .nn.field import Field as Field
+from .nn.field import load as load
 
 __version__: str

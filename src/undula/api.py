@@ -18,6 +18,7 @@ from undula.fitting.inputs import SignalInput, Source, finished_field, open_inpu
 from undula.fitting.problem import Problem
 
 if TYPE_CHECKING:
+    from undula.nn.field import Field as Module
     from undula.runtime.processes import Processes
 
 Watch = Callable[[Source, float], AbstractContextManager[Progress | None]]
@@ -43,7 +44,7 @@ def fit(
     force: bool = False,
     progress: Progress | None = None,
     **options: Any,
-) -> Field:
+) -> "Module":
     """Fit a field to a signal. The options are those of `undula fit`: see `FitOptions`.
 
     >>> field = undula.fit("photo.png", psnr=42)
@@ -53,14 +54,16 @@ def fit(
     Ctrl-C raises `Interrupted`, which carries the best field so far. Given an `output`, the field
     is saved there, a killed fit resumes and a finished one is read back. Only `force` replaces it.
     """
+    from undula.nn.field import Field as Module
+
     parsed = FitOptions.parse(options)
     if output is None:
-        return open_input(source, mask, parsed).fit(progress)
+        return Module(open_input(source, mask, parsed).fit(progress))
     path = check_name(Path(output))
     field = _fit_file(source, path, mask, parsed, force, lambda *_: nullcontext(progress)).field
     if field.report["interrupted"]:
         raise Interrupted(field)
-    return field
+    return Module(field)
 
 
 def fit_files(
@@ -140,7 +143,7 @@ def _fit_file(
             try:
                 field = opened.fit(progress, checkpoint, processes)
             except Interrupted as interruption:
-                field = interruption.field
+                field = interruption.fitted
         ended = not field.report["interrupted"]
         claim.replace &= ended
         try:

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import undula
+from undula.fields.field import Field
 from undula.fields.frame import Frame
-from undula.fields.tiled import TiledField
+from undula.fields.tiled import TiledFKAN
 from undula.fields.tiling import Tiling
 from undula.kernels.network import Network
 from undula.signals import from_array, windows
@@ -24,7 +25,7 @@ def random_field(shape, counts, overlap=1.5):
     weights = np.random.default_rng(0).normal(0, 0.4, sum(n.size for n in networks))
     description = from_array(np.zeros((*shape, 2)), -1).description
     frame = Frame(description, np.array([10.0, -3]), np.array([2.0, 1]))
-    return TiledField(frame, tiling, networks, weights.astype(np.float32))
+    return undula.Field(Field(frame, TiledFKAN(tiling, networks, weights.astype(np.float32))))
 
 
 def lattice(*lines):
@@ -69,8 +70,10 @@ def test_derivatives_match_finite_differences_and_reach_the_weights():
     points = torch.tensor(np.random.default_rng(1).uniform(0, 23, (12, 2)), requires_grad=True)
     assert torch.autograd.gradcheck(field, points)
     assert torch.autograd.gradgradcheck(field, points)
-    field(points).sum().backward()
-    assert field.weights.grad.abs().max() > 0
+    weights = field.weights.detach().double().requires_grad_()
+    assert torch.autograd.gradcheck(
+        lambda w: torch.func.functional_call(field, {"weights": w}, points.detach()), weights
+    )
 
 
 def test_points_outside_take_the_edge():

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import undula
-from undula.fields.field import Field
 from undula.fitting import executor, tiled
+from undula.kernels import fused
 from undula.nn import batched
 from undula.signals import Grid, from_array
 from undula.waves import HiddenWaves
@@ -47,8 +47,8 @@ def test_batches_are_sized_to_the_memory(photo, monkeypatch):
 def test_rendering_in_plain_pytorch_gives_the_kernels_values(photo, monkeypatch):
     field, grid = undula.fit(photo, psnr=30), Grid((50, 70), (0.3, 0.1), (1.7, 0.6))
     expected = np.asarray(field.outputs(grid))
-    monkeypatch.setattr(type(field), "tile_values", Field.tile_values)
-    np.testing.assert_allclose(field.outputs(grid), expected, atol=1e-5)
+    monkeypatch.setattr(fused, "evaluate", None)
+    np.testing.assert_allclose(field.numpy().to("cpu:0").outputs(grid), expected, atol=1e-5)
 
 
 @on_each_device

@@ -51,7 +51,9 @@ def test_capacity_goes_to_the_detail(photo):
     half = photo.copy()
     half[:, :75] = 90
     field = undula.fit(half)
-    sizes = np.reshape([network.size for network in field.networks], field.tiling.counts)
+    sizes = np.reshape(
+        [network.size for network in field.model.networks], field.model.tiling.counts
+    )
     assert (sizes[:, 0] == 3).all()
     assert sizes[:, -1].min() > 200
 
@@ -146,7 +148,7 @@ def test_gradients_are_as_good_where_tiles_overlap(options):
     points = torch.tensor(np.random.default_rng(0).uniform(3, 156, (9000, 2)), requires_grad=True)
     squares = (slope(field) - slope(signal)).square().sum(1)
     shared = torch.zeros(len(points), dtype=torch.bool)
-    for spans, x in zip(field.tiling.spans, points.T, strict=True):
+    for spans, x in zip(field.model.tiling.spans, points.T, strict=True):
         shared |= sum((span.fade(x) > 0).int() for span in spans) > 1
     assert squares.mean().sqrt() < 0.15 * slope(signal).square().sum(1).mean().sqrt()
     assert squares[shared].mean().sqrt() < 2 * squares[~shared].mean().sqrt()

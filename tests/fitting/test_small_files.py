@@ -14,11 +14,10 @@ from scipy.ndimage import gaussian_filter
 
 import undula
 from undula.config.sizes import parse_size
-from undula.fields.grids import View
-from undula.fields.loading import open_field
+from undula.fields import reference
 from undula.signals import from_array
 from undula.signals.metrics import deviations, psnr
-from undula.storage.container import read_container
+from undula.storage import coding
 from undula.waves import HiddenWaves
 from undula.waves.latent import LatentImage
 
@@ -69,10 +68,11 @@ def test_a_size_is_kept_and_used(saved, signal, size):
     assert used >= 0.95 * size or field.report["psnr"] is None
 
 
-def test_the_bound_holds_where_arithmetic_differs_a_little(photo, saved):
+def test_the_bound_holds_where_arithmetic_differs_a_little(photo, saved, monkeypatch):
     array = photo[..., 0].astype(np.float32) / 7 + 1000
     field, _ = saved(array, max_error=2e-4, epochs=50)
-    field.inner.double().weights.data *= 1 + 2e-15
+    exact = reference.evaluate
+    monkeypatch.setattr(reference, "evaluate", lambda *args: exact(*args) * (1 + 2e-15) + 1e-14)
     assert deviations(array, field.render()).max() <= 2e-4
     region = field.render(region=[(30, 70), (5, 99)])
     assert deviations(array[30:70, 5:99], region).max() <= 2e-4
@@ -162,14 +162,17 @@ def test_weights_that_were_trained_further_are_saved_as_they_are(photo, saved, t
 
 
 @pytest.mark.parametrize("scale", [0.2, 1, 2.5])
-def test_a_region_decodes_only_its_tiles(photo, tmp_path, scale):
+def test_a_region_decodes_only_its_tiles(photo, tmp_path, scale, monkeypatch):
     path, region = tmp_path / "a.und", [(10, 60), (200, 300)]
     undula.fit(np.tile(photo, (4, 3, 1)), params=120_000, epochs=2).save(path)
-    whole, part = (
-        undula.load(path),
-        open_field(path, read_container(path), View(scale, region=region)),
-    )
-    assert part.weights.count_nonzero() < 0.6 * whole.weights.count_nonzero()
+    decoded, decode = set(), coding.decode
+    monkeypatch.setattr(coding, "decode", lambda *args: decoded.add(args[0]) or decode(*args))
+    part = undula.open(path)
+    assert part.parameter_count > 100_000
+    assert not decoded
+    part.render(scale, region=region)
+    some, whole = len(decoded), undula.load(path)
+    assert 0 < some < 0.6 * len(decoded)
     np.testing.assert_array_equal(
         part.render(scale, region=region), whole.render(scale, region=region)
     )

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from undula.kernels import fused
 from undula.kernels.network import Job, Network, Points, Rounding, TrainingSet
 from undula.kernels.workspace import Workspace
-from undula.nn import batched, reference
+from undula.fields import reference
+from undula.nn import batched
 from undula.nn.soap import gram_schmidt
 
 CPU, GO = torch.device("cpu"), np.zeros(1, np.uint8)
@@ -69,7 +70,7 @@ def jobs(draw):
 def test_values_agree(job):
     rows, lanes = points = job.training_set.points
     pairs = np.vstack([rows.repeat(lanes.shape[1], 1), np.tile(lanes, rows.shape[1])])
-    weights, angles = torch.tensor(job.weights).double(), torch.tensor(pairs.T).double()
+    weights, angles = torch.tensor(job.weights).double(), torch.tensor(pairs).double()
     expected = reference.evaluate(job.network, weights, angles)
     values = fused.evaluate(job.network, job.weights, points)
     np.testing.assert_allclose(values.reshape(expected.shape), expected, atol=5e-5)
@@ -84,7 +85,7 @@ def test_an_output_gradient_gives_the_weights_gradient(job, constant):
     pairs = np.vstack([rows.repeat(lanes.shape[1], 1), np.tile(lanes, rows.shape[1])])
     weights, given = job.weights[: network.size], job.training_set.targets[..., :-1]
     twin = torch.tensor(weights).double().requires_grad_()
-    values = reference.evaluate(network, twin, torch.tensor(pairs.T).double())
+    values = reference.evaluate(network, twin, torch.tensor(pairs).double())
     values.backward(torch.tensor(given).double().flatten(0, 1))
     found = fused.gradient(network, weights, points, given)
     np.testing.assert_allclose(found, twin.grad, atol=2e-4 * (1 + float(twin.grad.abs().max())))

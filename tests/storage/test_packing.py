@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from undula.storage import coding
-from undula.storage.packing import CHUNK, NotRounded, pack, unpack
+from undula.storage.packing import CHUNK, NotRounded, Packed, pack, unpack
 
 lengths = st.lists(st.integers(0, 300), min_size=1, max_size=12).filter(any).map(np.array)
 seeds = st.integers(0, 999).map(np.random.default_rng)
@@ -48,10 +48,11 @@ def test_floats_that_were_not_rounded_are_left_alone():
         pack(np.random.default_rng(0).normal(size=500).astype(np.float32), np.array([200, 300]))
 
 
-def test_chunks_unpack_apart():
+@pytest.mark.parametrize("cut", [(0, 0), (5, 9), (CHUNK, 2 * CHUNK), (9, 2 * CHUNK + 1)])
+def test_any_slice_unpacks(cut):
     values, lengths = np.arange(3 * CHUNK) % 7 + 1.0, np.full(6, CHUNK // 2)
-    found = unpack(pack(values, lengths), lengths, np.float64, np.arange(6) == 3)
-    np.testing.assert_array_equal(found, values * (np.arange(3 * CHUNK) // CHUNK == 1))
+    found = Packed(pack(values, lengths), lengths, np.float64)[slice(*cut)]
+    np.testing.assert_array_equal(found, values[slice(*cut)])
 
 
 @given(st.binary(max_size=60), st.integers(0, 200))

@@ -45,7 +45,7 @@ def _render(args: argparse.Namespace) -> int:
     from undula.fields.grids import View, format_shape
 
     view = View(args.scale, args.shape, args.resolution, args.region, fill_gaps=args.fill_gaps)
-    stored, start = open_stored(args.file, args.model, view), time.perf_counter()
+    stored, start = open_stored(args.file, args.model), time.perf_counter()
     facts = export(stored, args.output, view, args.model, args.device)
     if notice := facts.pop("notice", None):
         say(f"undula: {notice}")

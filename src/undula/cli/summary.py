@@ -12,7 +12,10 @@ from undula.fields.grids import format_shape
 def summarise(stored: Stored, path: Path) -> dict[str, Any]:
     description, sizes = stored.description, {}
     if isinstance(stored, Field):
-        sizes = {"tiles": stored.tiling.counts, "parameters": stored.parameter_count}
+        sizes = {
+            "tiles": stored.model.base.tiles or [1] * len(description.shape),
+            "parameters": stored.parameter_count,
+        }
     return stored.report | {
         "kind": description.kind,
         "shape": description.shape,

@@ -9,6 +9,7 @@ import numpy as np
 from undula.errors import UndulaError
 from undula.evaluation.stored import as_signal, open_stored
 from undula.fields import shape_metrics
+from undula.fields.field import without_torch
 from undula.fields.kept import FILL, OUTLIER
 from undula.fitting.inputs import Source, read_mask, read_signal
 from undula.fitting.statistics import Statistics
@@ -32,6 +33,7 @@ def score(
     `mask` leaves counts. `model` is the folder of the Hidden Waves model, if it is not bundled.
     """
     folder = Path(model) if model else None
+    reference, other = without_torch(reference), without_torch(other)
     names = _name(reference, "The reference"), _name(other, "the other")
     if _suffix(reference) == ".und":
         reference = open_stored(Path(reference))

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from undula.fields.field import Field
-from undula.fields.modules import ModuleField
-from undula.fields.tiled import TiledField
+from undula.fields.model import Model
+from undula.fields.tiled import TiledFKAN
+from undula.fields.tiling import Span
 from undula.kernels.network import ARC
 from undula.nn import FKAN
+from undula.nn.modules import Modules
 
 BINS = 40
 
@@ -20,29 +22,27 @@ def learned_spectrum(field: Field) -> list[dict[str, list[float]]]:
     The mean is over the layer's outputs and over tiles. A field with no Fourier layer gives [].
     """
     found: dict[int, list[np.ndarray]] = {}
-    for tile, axis, fundamental, powers in _series(field):
-        span = field.tiling[tile][axis]
+    for span, axis, fundamental, powers in _series(field.model.base):
         step = fundamental / (math.pi * (span.high - span.low))
         found.setdefault(axis, []).append(np.stack([step * np.arange(1, len(powers) + 1), powers]))
     return [_binned(*np.hstack(found[axis])) for axis in sorted(found)]
 
 
-def _series(field: Field) -> Iterator[tuple[int, int, float, np.ndarray]]:
-    """Each series' tile, axis, first frequency in radians a local unit, and mean a^2 + b^2."""
-    if isinstance(field, TiledField):
-        weights = field.weights.detach().split([network.size for network in field.networks])
-        for tile, network in enumerate(field.networks):
-            matrices = network.matrices(weights[tile].cpu().numpy())
+def _series(model: Model) -> Iterator[tuple[Span, int, float, np.ndarray]]:
+    """Each series' span, axis, first frequency in radians a local unit, and mean a^2 + b^2."""
+    if isinstance(model, TiledFKAN):
+        for tile, network in enumerate(model.networks):
+            matrices = network.matrices(model.tile_weights(tile))
             for axis, count in enumerate(network.harmonics):
                 if count:
                     powers = np.square(matrices[axis][: 2 * count]).mean(1).reshape(count, 2).sum(1)
-                    yield tile, axis, ARC, powers
-    if isinstance(field, ModuleField):
-        for tile, module in enumerate(field.networks):
+                    yield model.tiling[tile][axis], axis, ARC, powers
+    if isinstance(model, Modules):
+        for tile, module in enumerate(model.assemble()):
             if isinstance(module, FKAN) and (layer := module.fourier).a.any():
                 squares = (layer.a.square() + layer.b.square()).mean(0).numpy(force=True)
                 for axis, powers in enumerate(squares):
-                    yield tile, axis, layer.fundamental, powers
+                    yield model.tiling[tile][axis], axis, layer.fundamental, powers
 
 
 def _binned(frequencies: np.ndarray, powers: np.ndarray) -> dict[str, list[float]]:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from undula.errors import UndulaError, reading
 from undula.fields.field import Field
-from undula.fields.grids import View
 from undula.fields.loading import open_field
 from undula.signals import Grid, Signal
 from undula.storage.container import Container, read_container
@@ -16,14 +15,11 @@ if TYPE_CHECKING:
 Stored: TypeAlias = "Field | LatentImage"
 
 
-def open_stored(path: Path, model: Path | None = None, view: View | None = None) -> Stored:
-    """Given a view, a field is good for rendering that view alone."""
-    return from_container(path, read_container(path), model, view)
+def open_stored(path: Path, model: Path | None = None) -> Stored:
+    return from_container(path, read_container(path), model)
 
 
-def from_container(
-    path: Path, container: Container, model: Path | None = None, view: View | None = None
-) -> Stored:
+def from_container(path: Path, container: Container, model: Path | None = None) -> Stored:
     if container.kind == "waves":
         from undula.waves.latent import LatentImage
 
@@ -31,7 +27,7 @@ def from_container(
             return LatentImage.from_container(container)
     if model:
         raise UndulaError(f"{path} holds a field, which needs no model; leave out --model.")
-    return open_field(path, container, view)
+    return open_field(path, container)
 
 
 def as_signal(stored: Stored, model: Path | None) -> Signal:

@@ -15,14 +15,13 @@ from undula.config import FitOptions
 from undula.evaluation.dct import CosineBands
 from undula.evaluation.spectrum import learned_spectrum
 from undula.fields.field import Field
-from undula.fields.loading import load
-from undula.fields.modules import ModuleField
 from undula.files import replacing
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.inputs import Input, finished_field
 from undula.fitting.modules.published import in_training
 from undula.fitting.modules.variants import variant_config
 from undula.fitting.problem import Problem
+from undula.nn.modules import Modules
 from undula.signals.metrics import decibels, ssim
 
 Record = dict[str, Any]
@@ -69,18 +68,17 @@ def run_trial(
 
     fitted = opened.fit(observe)
     fitted.save(path)
-    field = load(path)
-    networks = getattr(field, "inner", field)
+    field = undula.open(path)
     scores = ("psnr", "ssim", "iou", "reached", "epochs")
     record = {key: field.report[key] for key in scores if key in field.report} | {
         "model": contender.name,
         "parameters": field.parameter_count,
-        "trained_parameters": _trained_parameters(networks, contender.options),
+        "trained_parameters": _trained_parameters(field, contender.options),
         "bytes": path.stat().st_size,
         "seconds": round(fitted.seconds or 0, 3),
         "output": f"{folder.name}/{path.name}",
         "curve": _curve(statuses),
-        "spectrum": learned_spectrum(networks),
+        "spectrum": learned_spectrum(field),
     }
     # The record comes last, so its presence says that the trial ended.
     with replacing(path.with_suffix(".json")) as scratch:
@@ -120,9 +118,10 @@ def _finished(path: Path, contender: Contender, opened: Input) -> tuple[Record, 
 
 
 def _trained_parameters(field: Field, options: FitOptions) -> int:
-    if isinstance(field, ModuleField) and options.preset == "paper":
-        return sum(p.numel() for p in in_training(field.blueprints[0]).skeleton.parameters())
-    return sum(p.numel() for p in field.parameters())
+    if not isinstance(model := field.model.base, Modules):
+        return model.weights.size
+    networks = [in_training(model.networks[0])] if options.preset == "paper" else model.networks
+    return sum(p.numel() for network in networks for p in network.skeleton.parameters())
 
 
 def _curve(statuses: list[Status]) -> dict[str, list[float]]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.ndimage import maximum_filter, minimum_filter
 
 from undula.signals import Grid
 from undula.signals.windows import BLOCK_VALUES, Block, Samples
@@ -51,7 +50,10 @@ class AlphaPins:
         ]
         states = self._band(shape, window[0])[:, *window[1:]]
         footprint = [2 * reach + 1 for reach in reaches]
-        states[minimum_filter(states, footprint) != maximum_filter(states, footprint)] = FREE
+        if any(reaches):
+            from scipy.ndimage import maximum_filter, minimum_filter
+
+            states[minimum_filter(states, footprint) != maximum_filter(states, footprint)] = FREE
         for axis, (line, cut) in enumerate(zip(lines, window, strict=True)):
             below, above = (
                 states.take(nearest(line).astype(np.intp) - cut.start, axis)

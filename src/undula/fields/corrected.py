@@ -1,4 +1,4 @@
-"""A field with corrections at the samples that its networks miss by too much.
+"""A field with corrections at the samples that its model misses by too much.
 
 A correction is a whole number of steps. It fades out towards the neighbouring samples as tiles do,
 so the sum stays smooth. Rendering is in float64, where machines differ by far less than MARGIN.
@@ -7,25 +7,29 @@ Any sample that would still miss, on any machine, is stored as it is: a *patch*.
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from undula.fields.arrays import Array, add_rows, cast, like, to_numpy
 from undula.fields.field import Field
 from undula.fields.frame import Frame
+from undula.fields.model import Contents, Model, read_model
+from undula.fields.rendering import blend
 from undula.fields.tiling import Tiling, rise
-from undula.signals import Grid
+from undula.signals import Description, Grid
 from undula.signals.windows import Block, Windowed
 from undula.storage.container import Container
 from undula.storage.packing import pack, unpack
 
 MARGIN = 2.0**-40
-"""In the networks' units, where the signal spans about 1."""
+"""In the model's units, where the signal spans about 1."""
 GROUP, PART = 256, 1 << 22
 """Corrections that are coded alike, and that are packed at once."""
+PIECE = 1 << 16
+"""Samples whose corrections are rendered at once."""
 
 
 class Patches(NamedTuple):
@@ -34,74 +38,104 @@ class Patches(NamedTuple):
     values: np.ndarray
 
 
-class CorrectedField(Field):
+class Corrected(Model):
     kind = "corrected"
-    precision = torch.float64
+    precision = np.float64
 
-    def __init__(
-        self, inner: Field, steps: np.ndarray, counts: np.ndarray, patches: Patches | None = None
-    ) -> None:
-        """`counts` (*axes, components) times `steps` (components) add to the networks' outputs."""
-        super().__init__(inner.frame, inner.tiling)
+    def __init__(self, inner: Model, steps: np.ndarray, counts: np.ndarray) -> None:
+        """`counts` (*axes, components) times `steps` (components) add to the inner outputs."""
         self.inner, self.steps, self.counts = inner, steps, counts
-        self.patches = patches or Patches(np.empty(0, int), np.empty(0, self.description.dtype))
 
     @property
-    def model_size(self) -> int:
-        """A correction or a patch has a place and a value."""
-        own = int(np.count_nonzero(self.counts)) + len(self.patches.places)
-        return self.inner.model_size + len(self.steps) + 2 * own
+    def base(self) -> Model:
+        return self.inner.base
 
-    def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
-        for tile, points, outputs in zip(
-            tiles, local, self.inner.tiles_at(tiles, local), strict=True
-        ):
-            spans = self.tiling[tile]
-            if self.counts[tuple(slice(max(int(s.low), 0), int(s.high) + 2) for s in spans)].any():
-                outputs = outputs + self._between(tile, points)
-            yield outputs
+    @property
+    def weights(self) -> np.ndarray:
+        return self.inner.weights
 
-    def _between(self, tile: int, local: Tensor) -> Tensor:
-        """The corrections at a tile's local points."""
-        sides = []
-        for span, x, size in zip(self.tiling[tile], local.T, self.tiling.shape, strict=True):
-            first = max(math.floor(span.low), 0)  # Counting from it keeps float32 precise.
-            moved = span._replace(start=span.start - first, stop=span.stop - first)
-            position = moved.position(x).clamp(0, size - 1 - first)
-            below = position.detach().nan_to_num().floor()
-            share, index = rise(position - below), below.long().numpy(force=True) + first
-            pair = (index, 1 - share), (np.minimum(index + 1, size - 1), share)
-            sides.append([(at, part) for at, part in pair if part.requires_grad or part.any()])
-        total = local.new_zeros(len(local), len(self.steps))
-        for corner in itertools.product(*sides):
-            at, shares = zip(*corner, strict=True)
-            total = total + torch.stack(shares, 1).prod(1, True) * local.new_tensor(
-                self.counts[at] * self.steps
-            )
-        return total
+    def with_weights(self, weights: np.ndarray) -> Self:
+        return type(self)(self.inner.with_weights(weights), self.steps, self.counts)
 
-    def _values(self, indices: Tensor, dtype: torch.dtype) -> Tensor:
-        """A patch adds what its sample lacks, and fades out as a correction does."""
-        values, (places, patches) = super()._values(indices, dtype), self.patches
-        if not len(places):
+    def to(self, device: str) -> Self:
+        return type(self)(self.inner.to(device), self.steps, self.counts)
+
+    @property
+    def size(self) -> int:
+        """A correction has a place and a value."""
+        return self.inner.size + len(self.steps) + 2 * int(np.count_nonzero(self.counts))
+
+    def at(self, indices: Array, weights: Array) -> Array:
+        outputs = self.inner.at(indices, weights)
+        for at, share in _corners(indices, self.counts.shape[:-1]):
+            outputs = outputs + cast(share, weights) * like(self.counts[at] * self.steps, weights)
+        return outputs
+
+    def add_to(self, out: np.ndarray, grid: Grid, block: Block, threads: int) -> None:
+        self.inner.add_to(out, grid, block, threads)
+        shape = self.counts.shape[:-1]  # In pieces, so that scaling down needs little memory.
+        counts = tuple(math.ceil(size / PIECE ** (1 / len(shape))) for size in shape)
+        pieces = Tiling(shape, counts, (0.5,) * len(shape))
+
+        def on_lattice(piece: int, local: Sequence[np.ndarray]) -> np.ndarray:
+            along = zip(pieces[piece], local, shape, strict=True)
+            sides = [_sides(span.position(line), size) for span, line, size in along]
+            values = self.counts[*(slice(a[0], b[-1] + 1) for (a, _), (b, _) in sides)] * self.steps
+            for axis, side in enumerate(sides):
+                first, column = side[0][0][0], (-1, *[1] * (len(shape) - axis))
+                values = sum(values.take(at - first, axis) * s.reshape(column) for at, s in side)
             return values
+
+        with ThreadPoolExecutor(threads) as pool:
+            blend(pieces, on_lattice, grid, block, out, pool)
+
+    def contents(self) -> Contents:
+        (header, arrays), flat = self.inner.contents(), self.counts.ravel()
+        arrays["correction steps"] = self.steps
+        for number, start in enumerate(range(0, flat.size, PART)):
+            if (part := flat[start : start + PART]).any():
+                arrays[f"corrections {number}"] = pack(part.astype(float), _groups(len(part)))
+        return header | {"inner": self.inner.kind, "counts": self.counts.dtype.name}, arrays
+
+    @classmethod
+    def read(cls, container: Container, description: Description) -> Self:
+        header, arrays = container.header, container.arrays
+        if header["inner"] == cls.kind or np.dtype(header["counts"]).kind != "i":
+            raise ValueError("its corrections are not whole numbers that add to a model")
+        inner = read_model(header["inner"], container, description)
+        steps = arrays["correction steps"].astype(np.float64).reshape(description.components)
+        counts = np.zeros((*description.shape, len(steps)), header["counts"])
+        for number, start in enumerate(range(0, counts.size, PART)):
+            if (packed := arrays.get(f"corrections {number}")) is not None:
+                part = counts.ravel()[start : start + PART]
+                part[:] = unpack(packed, _groups(len(part)), np.float64)
+        return cls(inner, steps, counts)
+
+
+class CorrectedField(Field, kind="corrected"):
+    model: Corrected
+
+    def __init__(self, frame: Frame, model: Model, patches: Patches | None = None) -> None:
+        super().__init__(frame, model)
+        self.patches = patches or Patches(np.empty(0, int), np.empty(0, self.dtype))
+
+    @property
+    def parameter_count(self) -> int:
+        return super().parameter_count + 2 * len(self.patches.places)
+
+    def _values(self, indices: Array, weights: Array) -> Array:
+        """A patch adds what its sample lacks, and fades out as a correction does."""
+        values, (places, patches) = super()._values(indices, weights), self.patches
         shape, channels = self.description.shape, self.description.channels
-        inside = indices.clamp(indices.new_zeros(1), indices.new_tensor(shape) - 1)
-        below = inside.detach().nan_to_num().floor()
-        rises, first = rise(inside - below).to(dtype), below.long().numpy(force=True)
-        for corner in itertools.product((0, 1), repeat=len(shape)):
-            share = torch.where(rises.new_tensor(corner) > 0, rises, 1 - rises).prod(1, True)
-            at = np.minimum(first + corner, np.subtract(shape, 1))
-            flat = np.ravel_multi_index(at.T, shape)[:, None] * channels + np.arange(channels)
+        for at, share in _corners(indices, shape) if len(places) else ():
+            flat = np.ravel_multi_index(at, shape)[:, None] * channels + np.arange(channels)
             found = places.searchsorted(flat).clip(max=len(places) - 1)
-            hit = (places[found] == flat) & (share.numpy(force=True) > 0)
+            hit = (places[found] == flat) & (to_numpy(share) > 0)
             if len(rows := np.flatnonzero(hit.any(1))):
-                wanted = values.new_tensor(
-                    patches[found[rows]].astype(np.result_type(patches, float))
-                )
-                lack = wanted - super()._values(indices.new_tensor(at[rows]), dtype)
-                lack = lack * share[rows] * share.new_tensor(hit[rows])
-                values = values.index_add(0, torch.as_tensor(rows, device=values.device), lack)
+                wanted = like(patches[found[rows]].astype(np.result_type(patches, float)), values)
+                lack = wanted - super()._values(like(np.stack(at, 1)[rows], indices), weights)
+                lack = lack * cast(share[rows], weights) * like(hit[rows], weights)
+                values = add_rows(values, rows, lack)
         return values
 
     def gapless(self, grid: Grid, threads: int | None = None) -> Windowed:
@@ -123,43 +157,44 @@ class CorrectedField(Field):
 
         return self._windowed(grid, read)
 
-    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        (header, arrays), flat = self.inner.contents(), self.counts.ravel()
-        arrays["correction steps"] = self.steps
-        for number, start in enumerate(range(0, flat.size, PART)):
-            if (part := flat[start : start + PART]).any():
-                arrays[f"corrections {number}"] = pack(part.astype(float), _groups(len(part)))
+    def contents(self) -> Contents:
+        header, arrays = self.model.contents()
         if len(self.patches.places):
             gaps = np.diff(self.patches.places, prepend=0)
             arrays["patch gaps"] = gaps.astype(np.min_scalar_type(gaps.max()))
             arrays["patches"] = self.patches.values
-        return header | {"inner": self.inner.kind, "counts": self.counts.dtype.name}, arrays
+        return header, arrays
 
     @classmethod
-    def from_contents(
-        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
-    ) -> Self:
-        from undula.fields.loading import open_networks
-
+    def read(cls, container: Container, frame: Frame) -> Self:
         description, arrays = frame.description, container.arrays
-        inner = open_networks(frame, tiling, container, wanted)
-        steps = arrays["correction steps"].astype(np.float64).reshape(description.components)
-        if np.dtype(container.header["counts"]).kind != "i":
-            raise ValueError("its corrections are not whole numbers")
-        counts = np.zeros((*description.shape, len(steps)), container.header["counts"])
-        for number, start in enumerate(range(0, counts.size, PART)):
-            if (packed := arrays.get(f"corrections {number}")) is not None:
-                part = counts.ravel()[start : start + PART]
-                part[:] = unpack(packed, _groups(len(part)), np.float64)
+        model = Corrected.read(container, description)
         if "patches" not in arrays:
-            return cls(inner, steps, counts)
+            return cls(frame, model)
         places, values = arrays["patch gaps"].cumsum(dtype=np.int64), arrays["patches"]
         size = math.prod(description.shape) * description.channels
         if (values.shape, values.dtype) != (places.shape, description.dtype) or not (
             0 <= places.min() <= places.max() < size
         ):
             raise ValueError("its patches do not match its samples")
-        return cls(inner, steps, counts, Patches(places, values))
+        return cls(frame, model, Patches(places, values))
+
+
+def _sides(positions: Array, size: int) -> list[tuple[np.ndarray, Array]]:
+    """Along an axis, the samples below and above each position, with their shares."""
+    positions = positions.clip(0, size - 1)
+    below = np.nan_to_num(to_numpy(positions)).astype(np.intp)
+    share = rise(positions - like(below, positions))
+    return [(below, 1 - share), (np.minimum(below + 1, size - 1), share)]
+
+
+def _corners(
+    indices: Array, shape: Sequence[int]
+) -> Iterator[tuple[tuple[np.ndarray, ...], Array]]:
+    """The samples around each point (n, axes), with their shares (n, 1)."""
+    for corner in itertools.product(*map(_sides, indices.T, shape)):
+        at, shares = zip(*corner, strict=True)
+        yield at, math.prod(share[:, None] for share in shares)
 
 
 def _groups(count: int) -> np.ndarray:

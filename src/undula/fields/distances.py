@@ -9,9 +9,8 @@ from functools import reduce
 
 import numpy as np
 
-from undula.fields.field import Field
 from undula.fields.frame import Frame
-from undula.fields.tiled import TiledField
+from undula.fields.networks import Networks
 
 Lines = Sequence[np.ndarray]
 """Ascending index coordinates along each axis. The lattice is their product."""
@@ -20,20 +19,15 @@ Lines = Sequence[np.ndarray]
 class Sampler:
     """Several threads may use one at once."""
 
-    def __init__(self, frame: Frame, inner: Field) -> None:
-        self._tiling, self._values = inner.tiling, inner.tile_values()
+    def __init__(self, frame: Frame, model: Networks) -> None:
+        self._tiling, self._values = model.tiling, model.on_lattice
         self._offset, self._scale = float(frame.offset[0]), float(frame.scale[0])
-        self._reaches = [np.array([(s.low, s.high) for s in axis]).T for axis in inner.tiling.spans]
-        constants = np.full(len(inner.tiling), np.nan)
-        if isinstance(inner, TiledField):
-            sizes = np.array([network.size for network in inner.networks])
-            constants[sizes == 1] = inner.weights.numpy(force=True)[sizes.cumsum()[sizes == 1] - 1]
-        self._constants = constants.reshape(inner.tiling.counts)
+        self._constants = model.constants()
         """Each tile's output, or NaN if it varies."""
 
     def state(self, lines: Lines) -> bool | None:
         """Whether the lattice is all inside or all outside, if constant tiles alone show it."""
-        tiles = tuple(slice(r.start, r.stop) for r in map(self._tiles, range(3), lines))
+        tiles = tuple(map(self._tiles, range(3), lines))
         distances = self._offset + self._scale * self._constants[tiles]
         if (distances < 0).all():
             return False
@@ -55,18 +49,16 @@ class Sampler:
     def _depths(self, axis: int, line: np.ndarray) -> np.ndarray:
         return np.minimum(line + 0.5, self._tiling.shape[axis] - 0.5 - line).astype(np.float32)
 
-    def _tiles(self, axis: int, line: np.ndarray) -> range:
-        lows, highs = self._reaches[axis]
-        return range(highs[:-1].searchsorted(line[0], "right"), lows[1:].searchsorted(line[-1]) + 1)
+    def _tiles(self, axis: int, line: np.ndarray) -> slice:
+        found = self._tiling.along(axis, line[[0, -1]].clip(-0.5, self._tiling.shape[axis] - 0.5))
+        return slice(found[0][0], found[-1][0] + 1)
 
     def _parts(
         self, axis: int, line: np.ndarray
     ) -> list[tuple[int, slice, np.ndarray, np.ndarray]]:
         """Along an axis, each tile's place, its stretch of the line, its coordinates and fades."""
         line, parts = line.clip(-0.5, self._tiling.shape[axis] - 0.5), []
-        for place in self._tiles(axis, line):
-            span = self._tiling.spans[axis][place]
-            cut = slice(line.searchsorted(span.low), line.searchsorted(span.high, "right"))
-            if len(at := line[cut]):
-                parts.append((place, cut, span.local(at), span.fade(at).astype(np.float32)))
+        for place, cut in self._tiling.along(axis, line):
+            span, at = self._tiling.spans[axis][place], line[cut]
+            parts.append((place, cut, span.local(at), span.fade(at).astype(np.float32)))
         return parts

@@ -1,202 +1,145 @@
-"""What every fitted field shares: points in, values out; rendering; saving."""
+"""A field: a model, the frame that gives its outputs the source's units, and a report."""
 
-import itertools
+import copy
 import os
-import zlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
-from torch import Tensor, nn
 
 from undula import signals
 from undula.errors import UndulaError
+from undula.fields.arrays import Array, like, namespace, to_numpy
 from undula.fields.frame import Frame
-from undula.fields.grids import Region, View
+from undula.fields.grids import Region, View, indexed
 from undula.fields.kept import FILL
-from undula.fields.rendering import TileValues, blend, reduced_by_alpha, tiles_near
-from undula.fields.tiling import Tiling
+from undula.fields.model import Contents, Model, read_model
+from undula.fields.rendering import default_threads, reduced_by_alpha
 from undula.signals import Description, Grid
 from undula.signals.windows import Block, Windowed
 from undula.storage.container import Container, write_container
 
-CHUNK = 8192
-"""Points that go through a network at once."""
-FIGURES = "psnr", "ssim", "max_error", "iou", "chamfer"
+FIGURES = "psnr", "ssim", "max_error", "iou", "coverage", "chamfer"
 """The entries of a report that hold only for the weights that they were measured on."""
 
 
-def as_points(points: Any, device: torch.device) -> Tensor:
-    """Python's floats are float64, which PyTorch would round to its default dtype."""
-    if not isinstance(points, Tensor):
-        points = torch.tensor(np.ascontiguousarray(points).reshape(np.shape(points)))
-    narrow = device.type == "mps" and points.dtype == torch.float64
-    return points.to(device, torch.float32 if narrow else None)
-
-
-class Field(nn.Module, ABC):
+class Field:
     """A signal as a continuous function: `field(points)` maps (..., axes) to (..., channels).
 
-    Coordinates are the source's array indices and values are in its units. The result is
-    differentiable in the points and in the weights.
+    Coordinates are the source's array indices and values are in its units. It also reads as the
+    source's array does: `field[10:20, :, 5]` renders that part alone.
     """
 
-    kind: ClassVar[str]
-    """The name under which it is stored."""
-    precision: ClassVar[torch.dtype] = torch.float32
-    """In which it is rendered."""
+    subclasses: ClassVar[dict[str, type["Field"]]] = {}
+    """By stored kind, for the kinds that are more than a model in a frame."""
 
-    def __init__(self, frame: Frame, tiling: Tiling) -> None:
-        super().__init__()
-        self.frame, self.tiling = frame, tiling
-        self._report: dict[str, Any] = {}
-        self._reported_weights: int | None = None
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.subclasses[kind] = cls
+
+    def __init__(self, frame: Frame, model: Model) -> None:
+        self.frame, self.model, self.kind = frame, model, model.kind
+        self.report: dict[str, Any] = {}
+        """How it was made and its measured quality, as `undula info` shows them."""
         self.seconds: float | None = None
         """How long the fit took. It is not saved, so that equal fits give equal bytes."""
-
-    @property
-    def report(self) -> dict[str, Any]:
-        """How it was made and its measured quality, as `undula info` shows them.
-
-        Once the weights have changed, it has `modified` in place of the quality.
-        """
-        if self._reported_weights in (None, self._checksum()):
-            return self._report
-        rest = {key: value for key, value in self._report.items() if key not in FIGURES}
-        return rest | {"reached": None, "fingerprint": None, "modified": True}
-
-    @report.setter
-    def report(self, report: dict[str, Any]) -> None:
-        self._report, self._reported_weights = report, self._checksum()
-
-    def _checksum(self) -> int:
-        total = 0
-        for weights in self.state_dict().values():
-            total = zlib.crc32(weights.to("cpu", torch.float32).contiguous().numpy().data, total)
-        return total
-
-    @abstractmethod
-    def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
-        """Each tile's output (points, components) at its own local points (points, axes)."""
-
-    def tile_values(self) -> TileValues:
-        """The tiles on lattices, for rendering. Several threads call the result at once."""
-        device = next(self.parameters()).device
-
-        @torch.no_grad()
-        def on_lattice(tile: int, local: Sequence[np.ndarray]) -> np.ndarray:
-            lattice = torch.from_numpy(np.stack(np.meshgrid(*local, indexing="ij"), -1))
-            chunks = lattice.to(self.precision).to(device).flatten(0, -2).split(CHUNK)
-            values = torch.cat([v for chunk in chunks for v in self.tiles_at([tile], [chunk])])
-            return values.reshape(*lattice.shape[:-1], -1).cpu().numpy()
-
-        return on_lattice
-
-    @abstractmethod
-    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The model's own entries in the file: for the header, and as arrays."""
-
-    @classmethod
-    @abstractmethod
-    def from_contents(
-        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
-    ) -> Self:
-        """The inverse of `contents`. Raises ValueError if the entries disagree.
-
-        Tiles that are not `wanted` will never be evaluated, and need not be decoded.
-        """
-
-    @property
-    @abstractmethod
-    def model_size(self) -> int:
-        """The numbers that `contents` stands for."""
-
-    def rounded(self, fineness: float) -> "Field":
-        """A copy whose weights are rounded to about `fineness` times their size, to pack well."""
-        return self
 
     @property
     def description(self) -> Description:
         return self.frame.description
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """In the source's layout."""
+        sizes = (*self.description.shape, self.description.channels)
+        return self.description.arrange(np.broadcast_to(False, sizes)).shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.description.dtype)
+
+    @property
     def parameter_count(self) -> int:
         """Every stored number that depends on the signal."""
-        return self.frame.size + self.model_size
+        return self.frame.size + self.model.size
 
-    def forward(self, points: Tensor | np.ndarray) -> Tensor:
-        weights = next(self.parameters())
-        points = as_points(points, weights.device)
-        axes = len(self.tiling.shape)
-        if points.ndim == 0 or points.shape[-1] != axes or points.is_complex():
+    def _with(self, model: Model) -> Self:
+        changed = copy.copy(self)
+        changed.model = model
+        return changed
+
+    def with_weights(self, weights: np.ndarray) -> Self:
+        """A copy with other weights, whose report has `modified` in place of the quality."""
+        changed = self._with(self.model.with_weights(weights))
+        changed.report = {key: value for key, value in self.report.items() if key not in FIGURES}
+        changed.report |= {"reached": None, "fingerprint": None, "modified": True}
+        return changed
+
+    def rounded(self, fineness: float) -> Self:
+        return self._with(self.model.rounded(fineness))
+
+    def to(self, device: str) -> Self:
+        """A copy that renders on one of PyTorch's devices."""
+        return self._with(self.model.to(device))
+
+    def __call__(self, points: Any) -> np.ndarray:
+        points = np.asarray(points)
+        self.check_points(points.shape, points.dtype.kind not in "biuf")
+        return self.evaluate(points.astype(np.float64), self.model.weights.astype(np.float64))
+
+    def check_points(self, shape: Sequence[int], unreal: bool) -> None:
+        axes = len(self.description.shape)
+        if unreal or not shape or shape[-1] != axes:
             raise UndulaError(
-                f"The points have shape {tuple(points.shape)}; give real ones as (..., {axes})."
+                f"The points have shape {tuple(shape)}; give real ones as (..., {axes})."
             )
-        dtype = torch.float64 if points.dtype == torch.float64 else weights.dtype
-        # Past 2^24 samples, float32 cannot tell neighbouring indices apart.
-        exact = torch.float32 if points.device.type == "mps" else torch.float64
-        indices = self.indices(points.reshape(-1, axes).to(exact))
-        values = self._values(indices, dtype)
+
+    def evaluate(self, points: Array, weights: Array) -> Array:
+        """The function, for points and weights that are both arrays or both tensors."""
+        indices = self._unclipped(points.reshape(-1, points.shape[-1]))
+        ends = like(self.description.shape, indices) - 0.5
+        indices = indices.clip(like(-0.5, indices), ends)
+        values = self._values(indices, weights)
         if self.frame.kept:
-            kinds, kept = self.frame.kept.at_points(indices.numpy(force=True))
-            extreme = torch.as_tensor(kinds >= FILL, device=values.device)
-            kept = kept.astype(np.result_type(kept, float))
-            values = torch.where(extreme, values.new_tensor(kept), values)
+            kinds, kept = self.frame.kept.at_points(to_numpy(indices))
+            kept = like(kept.astype(np.result_type(kept, float)), values)
+            values = namespace(values).where(like(kinds, indices) >= FILL, kept, values)
         return values.reshape(*points.shape[:-1], self.description.channels)
 
-    def _values(self, indices: Tensor, dtype: torch.dtype) -> Tensor:
+    def _unclipped(self, points: Array) -> Array:
+        """Points as index coordinates."""
+        if self.frame.placement is None:
+            return points
+        origin, step = like(self.frame.placement, points)
+        return (points - origin) / step
+
+    def _values(self, indices: Array, weights: Array) -> Array:
         """The model's values (n, channels) at index coordinates (n, axes)."""
-        outputs = self._blend(indices, dtype)
-        offset, scale = (outputs.new_tensor(a) for a in (self.frame.offset, self.frame.scale))
-        values = offset + scale * outputs
+        offset, scale = like(self.frame.offset, weights), like(self.frame.scale, weights)
+        values = offset + scale * self.model.at(indices, weights)
         if self.description.components != self.description.channels:
-            return torch.complex(values[:, 0::2], values[:, 1::2])
+            return values[:, 0::2] + 1j * values[:, 1::2]
         return values
 
-    def indices(self, points: Tensor) -> Tensor:
-        """Points (n, axes) as index coordinates within the field's span."""
-        if self.frame.placement is not None:
-            origin, step = points.new_tensor(self.frame.placement)
-            points = (points - origin) / step
-        low = points.new_full(points.shape[1:], -0.5)
-        return points.clamp(low, low + points.new_tensor(self.tiling.shape))
+    def __getitem__(self, key: Any) -> Any:
+        """Integers, slices, None and an Ellipsis, as in NumPy."""
+        bounds, within = indexed(key, self.shape)
+        if any(start == stop for start, stop in bounds):
+            return np.empty([stop - start for start, stop in bounds], self.dtype)[within]
+        if (axis := self.description.channel_axis) is None:
+            return self.render(region=bounds)[within]
+        channels = slice(*bounds.pop(axis))
+        return self.render(region=bounds)[*[slice(None)] * axis, channels][within]
 
-    def _blend(self, points: Tensor, dtype: torch.dtype) -> Tensor:
-        outputs = points.new_zeros(len(points), self.description.components, dtype=dtype)
-        if len(points) == 0:
-            return outputs
-        members, tiles = self._memberships(points.detach().nan_to_num())
-        tiles, order = tiles.sort(stable=True)
-        members = members[order]
-        used, counts = (t.tolist() for t in tiles.unique_consecutive(return_counts=True))
-        local, fades = [], []
-        for tile, inside in zip(used, points[members].split(counts), strict=True):
-            along = list(zip(self.tiling[tile], inside.unbind(1), strict=True))
-            local.append(torch.stack([span.local(x) for span, x in along], 1).to(dtype))
-            fades.append(torch.stack([span.fade(x) for span, x in along], 1).prod(1, True))
-        faded = torch.cat(list(self.tiles_at(used, local))) * torch.cat(fades).to(dtype)
-        return outputs.index_add(0, members, faded)
-
-    def _memberships(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """Every pair of a point and a tile that reaches it. Along an axis there are at most two."""
-        choices = []
-        for spans, stride, x in zip(self.tiling.spans, self.tiling.strides, points.T, strict=True):
-            x = x.contiguous()
-            first = torch.bucketize(x, x.new_tensor([s.high for s in spans[:-1]]), right=True)
-            last = torch.bucketize(x, x.new_tensor([s.low for s in spans[1:]]))
-            choices.append([(first * stride, first >= 0), (last * stride, last > first)])
-        members, tiles = [], []
-        for corner in itertools.product(*choices):
-            terms, valid = (torch.stack(part) for part in zip(*corner, strict=True))
-            members.append(valid.all(0).nonzero()[:, 0])
-            tiles.append(terms.sum(0)[members[-1]])
-        return torch.cat(members), torch.cat(tiles)
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("A field has no array to share; it renders a new one.")
+        return np.asarray(self.render(), dtype)
 
     def render(
         self,
@@ -255,41 +198,37 @@ class Field(nn.Module, ABC):
         )
 
     def outputs(self, grid: Grid, threads: int | None = None) -> Windowed:
-        """The blend of the tiles' outputs (*grid.shape, components), where it is read."""
-        tile_values, components = self.tile_values(), self.description.components
-        dtype = np.dtype(np.float64 if self.precision == torch.float64 else np.float32)
+        """The model's outputs (*grid.shape, components), where they are read."""
+        components, dtype = self.description.components, np.dtype(self.model.precision)
 
         def read(block: Block) -> np.ndarray:
             out = np.zeros((*(cut.stop - cut.start for cut in block), components), dtype)
-            workers = threads or torch.get_num_threads()
-            with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
-                return blend(self.tiling, tile_values, grid, block, out, pool)
+            self.model.add_to(out, grid, block, threads or default_threads())
+            return out
 
         return Windowed((*grid.shape, components), dtype, len(grid.shape), read)
 
     def _windowed(self, grid: Grid, read: Callable[[Block], np.ndarray]) -> Windowed:
-        shape, dtype = (*grid.shape, self.description.channels), np.dtype(self.description.dtype)
-        return Windowed(shape, dtype, len(grid.shape), read)
+        return Windowed((*grid.shape, self.description.channels), self.dtype, len(grid.shape), read)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.und` file atomically, replacing any file at `path`."""
         write_container(Path(path), self.to_container(self.report))
 
+    def contents(self) -> Contents:
+        return self.model.contents()
+
     def to_container(self, report: dict[str, Any]) -> Container:
         header, arrays = self.contents()
-        header |= {
-            "description": self.description.to_json(),
-            "tiling": self.tiling.to_json(),
-            "report": report,
-        }
+        header |= {"description": self.description.to_json(), "report": report}
         return Container(self.kind, header, self.frame.arrays() | arrays)
 
     @classmethod
-    def from_container(cls, container: Container, view: View | None = None) -> Self:
-        """Given a view, the field is good for rendering that view alone."""
-        frame = Frame.from_container(container)
-        tiling = Tiling.from_json(container.header["tiling"], frame.description.shape)
-        wanted = tiles_near(tiling, view.grid(frame.description)) if view and view.region else None
-        field = cls.from_contents(frame, tiling, container, wanted)
-        field.report = dict(container.header["report"])
-        return field
+    def read(cls, container: Container, frame: Frame) -> Self:
+        """The inverse of `contents`."""
+        return cls(frame, read_model(container.kind, container, frame.description))
+
+
+def without_torch(source: Any) -> Any:
+    """The field inside a torch one. Anything else stays as it is."""
+    return source.numpy() if isinstance(getattr(source, "_fitted", None), Field) else source

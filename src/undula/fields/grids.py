@@ -3,7 +3,10 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import NamedTuple
+from types import EllipsisType
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from undula.errors import UndulaError
 from undula.signals import Description, Grid
@@ -54,6 +57,28 @@ class View(NamedTuple):
             n if axis in time_axes else max(1, math.floor(n * scale + 0.5))
             for axis, n in enumerate(extents)
         )
+
+
+def indexed(key: Any, shape: Sequence[int]) -> tuple[list[tuple[int, int]], tuple[Any, ...]]:
+    """The box that a NumPy index touches, and the same index within that box."""
+    key = key if isinstance(key, tuple) else (key,)
+    for part in key:
+        if isinstance(part, bool) or not isinstance(part, Integral | slice | EllipsisType | None):
+            raise IndexError("A field takes integers, slices and ...; call it for other points.")
+    np.broadcast_to(False, shape)[key]  # NumPy's own errors.
+    spare = len(shape) - sum(part is not None and part is not ... for part in key)
+    bounds: list[tuple[int, int]] = []
+    within = []
+    for part in key if ... in key else (*key, *[slice(None)] * spare):
+        if part is ...:
+            bounds += [(0, size) for size in shape[len(bounds) :][:spare]]
+        elif part is not None:
+            chosen = range(shape[len(bounds)])[part]
+            part = slice(None, None, part.step) if isinstance(part, slice) else 0
+            ends = [chosen] if isinstance(chosen, int) else [*chosen[:1], *chosen[-1:]]
+            bounds.append((min(ends, default=0), max(ends, default=-1) + 1))
+        within.append(part)
+    return bounds, tuple(within)
 
 
 def _is_size(value: object) -> bool:

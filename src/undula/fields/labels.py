@@ -1,61 +1,84 @@
 """A label map as a field. Between two labels there is no third, so it takes the nearest sample."""
 
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from undula.errors import UndulaError
+from undula.fields.arrays import Array, cast, like, to_numpy
 from undula.fields.field import Field
-from undula.fields.frame import Frame
 from undula.fields.grids import Region, View
 from undula.fields.kept import nearest
+from undula.fields.model import Contents, Model
 from undula.fields.shape import SURFACE_SUFFIXES, export_surface
 from undula.fields.tiling import Tiling
 from undula.geometry.extraction import Surface, surface_of_grid
 from undula.geometry.mesh import Mesh
 from undula.geometry.voxels import Voxels
-from undula.signals import Grid
+from undula.signals import Description, Grid
 from undula.signals.signal import saturate
 from undula.signals.windows import Block, Windowed
 from undula.storage.container import Container
 
 
-class LabelField(Field):
+class Labels(Model):
     kind = "labels"
 
-    def __init__(self, frame: Frame, labels: np.ndarray, choices: np.ndarray) -> None:
+    def __init__(self, labels: np.ndarray, choices: np.ndarray) -> None:
         """`choices` (*axes) are places in `labels`, which are samples: (n,) or (n, channels)."""
-        super().__init__(frame, Tiling.whole(choices.shape))
         self.labels, self.choices = labels, choices
-        values = torch.tensor(saturate(labels.astype(float), np.dtype(np.float32)))
-        self.values = nn.Parameter(values, requires_grad=False)
 
     @property
-    def model_size(self) -> int:
+    def weights(self) -> np.ndarray:
+        return saturate(self.labels.astype(float), np.dtype(np.float32)).ravel()
+
+    def with_weights(self, weights: np.ndarray) -> Self:
+        """Labels do not train."""
+        return self
+
+    @property
+    def size(self) -> int:
         """The labels, and a length and a choice for each run of equal samples."""
         flat = self.choices.ravel()
         return self.labels.size + 2 * (1 + int(np.count_nonzero(flat[1:] != flat[:-1])))
 
-    def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
-        (points,) = local
-        along = zip(self.tiling[0], points.numpy(force=True).astype(float).T, strict=True)
-        at = tuple(nearest(span.position(x), span.stop) for span, x in along)
-        found = points.new_tensor(self._samples(at).astype(np.float64))
-        yield found + 0 * points[:, :1]  # The zero keeps derivatives defined.
+    def at(self, indices: Array, weights: Array) -> Array:
+        found = self._samples(tuple(map(nearest, to_numpy(indices).T, self.choices.shape)))
+        # The zero keeps derivatives defined.
+        return like(found.astype(np.float64), weights) + 0 * cast(indices[:, :1], weights)
 
-    def gapless(self, grid: Grid, threads: int | None = None) -> Windowed:
-        def read(block: Block) -> np.ndarray:
-            lines = (grid.positions(*cut) for cut in enumerate(block))
-            return self._samples(np.ix_(*map(nearest, lines, self.choices.shape)))
+    def add_to(self, out: np.ndarray, grid: Grid, block: Block, threads: int) -> None:
+        out += self.on_block(grid, block)
 
-        return self._windowed(grid, read)
+    def on_block(self, grid: Grid, block: Block) -> np.ndarray:
+        lines = (grid.positions(*cut) for cut in enumerate(block))
+        return self._samples(np.ix_(*map(nearest, lines, self.choices.shape)))
 
     def _samples(self, at: tuple[np.ndarray, ...]) -> np.ndarray:
         return self.labels.reshape(len(self.labels), -1)[self.choices[at]]
+
+    def contents(self) -> Contents:
+        header = {"tiling": Tiling.whole(self.choices.shape).to_json()}
+        return header, {"labels": self.labels, "choices": self.choices}
+
+    @classmethod
+    def read(cls, container: Container, description: Description) -> Self:
+        labels, choices = container.arrays["labels"], container.arrays["choices"]
+        if (
+            (labels.dtype, labels.size) != (description.dtype, len(labels) * description.components)
+            or (choices.shape, choices.dtype.kind) != (description.shape, "u")
+            or choices.max() >= len(labels)
+        ):
+            raise ValueError("its labels do not match its samples")
+        return cls(labels, choices)
+
+
+class LabelField(Field, kind="labels"):
+    model: Labels
+
+    def gapless(self, grid: Grid, threads: int | None = None) -> Windowed:
+        return self._windowed(grid, lambda block: self.model.on_block(grid, block))
 
     @property
     def is_solid(self) -> bool:
@@ -81,20 +104,3 @@ class LabelField(Field):
         if self.is_solid and path.suffix.lower() in SURFACE_SUFFIXES:
             return export_surface(path, self._surface, view.grid(self.description))
         return super().export(path, view)
-
-    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {}, {"labels": self.labels, "choices": self.choices}
-
-    @classmethod
-    def from_contents(
-        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
-    ) -> Self:
-        description = frame.description
-        labels, choices = container.arrays["labels"], container.arrays["choices"]
-        if (
-            (labels.dtype, labels.size) != (description.dtype, len(labels) * description.components)
-            or (choices.shape, choices.dtype.kind) != (description.shape, "u")
-            or choices.max() >= len(labels)
-        ):
-            raise ValueError("its labels do not match its samples")
-        return cls(frame, labels, choices)

@@ -1,52 +1,34 @@
 """Opening a `.und` file as the field that it holds."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 
-import numpy as np
-
 from undula.errors import UndulaError, reading
-from undula.fields.corrected import CorrectedField
 from undula.fields.field import Field
 from undula.fields.frame import Frame
-from undula.fields.grids import View
-from undula.fields.labels import LabelField
-from undula.fields.modules import ModuleField
-from undula.fields.shape import ShapeField
-from undula.fields.tiled import TiledField
-from undula.fields.tiling import Tiling
+from undula.fields.model import HOMES
 from undula.storage.container import Container, read_container
 
-FIELDS: dict[str, type[Field]] = {
-    field.kind: field for field in (TiledField, ModuleField, ShapeField, CorrectedField, LabelField)
-}
+
+def open(path: str | os.PathLike[str]) -> Field:
+    """A saved field, with NumPy in and out. Opening runs no code from the file."""
+    return open_field(Path(path), read_container(Path(path)))
 
 
-def load(path: str | os.PathLike[str]) -> Field:
-    """Open a field that `save` or `undula fit` wrote. Loading runs no code from the file."""
-    field = open_field(Path(path), read_container(Path(path)))
-    field.tile_values()  # Fetches the kernel now, so that the first rendering is as quick as any.
-    return field
-
-
-def open_field(path: Path, container: Container, view: View | None = None) -> Field:
+def open_field(path: Path, container: Container) -> Field:
     if container.kind == "waves":
         raise UndulaError(
             f"{path} holds a Hidden Waves image, not a field; open it with "
             "undula.waves.latent.LatentImage.load."
         )
-    if container.kind not in FIELDS:
+    if container.kind not in HOMES:
         raise UndulaError(
             f"{path} holds a {container.kind!r} model, which this release lacks; upgrade Undula."
         )
+    import_module(HOMES[container.kind])
     with reading(path, "a .und file"):
-        return FIELDS[container.kind].from_container(container, view)
-
-
-def open_networks(
-    frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
-) -> Field:
-    """The field inside a shape or a corrected one."""
-    if (kind := container.header["inner"]) not in (TiledField.kind, ModuleField.kind):
-        raise ValueError(f"its networks are of the unknown kind {kind!r}")
-    return FIELDS[kind].from_contents(frame, tiling, container, wanted)
+        frame = Frame.from_container(container)
+        field = Field.subclasses.get(container.kind, Field).read(container, frame)
+        field.report = dict(container.header["report"])
+    return field

@@ -5,12 +5,12 @@ is its values on a small lattice, passed through one operation for each axis.
 """
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from undula.fields.tiling import Tiling
 from undula.signals import Grid
@@ -22,18 +22,27 @@ TileValues = Callable[[int, Sequence[np.ndarray]], np.ndarray]
 LOBES = 3
 
 
+def default_threads() -> int:
+    """As many as OMP_NUM_THREADS says, or as the process has cores."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return (limit.isdecimal() and int(limit)) or cores or 1
+
+
 def lanczos(offsets: np.ndarray) -> np.ndarray:
     return np.sinc(offsets) * np.sinc(offsets / LOBES) * (np.abs(offsets) < LOBES)
 
 
-def banded(weights: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
+def banded(weights: np.ndarray, columns: np.ndarray, width: int) -> Any:
     """A sparse matrix from each row's weights and their columns, both (rows, taps)."""
+    from scipy import sparse
+
     starts = np.arange(0, weights.size + 1, weights.shape[1])
     entries = weights.astype(np.float32).ravel(), columns.ravel(), starts
     return sparse.csr_array(entries, (len(weights), width))
 
 
-def along(axis: int, matrix: sparse.sparray, values: np.ndarray) -> np.ndarray:
+def along(axis: int, matrix: Any, values: np.ndarray) -> np.ndarray:
     """Apply a matrix (new, old) to one axis."""
     values = values.swapaxes(0, axis)
     product = matrix @ values.reshape(len(values), -1)
@@ -47,7 +56,7 @@ class _Part(NamedTuple):
     """This axis's term of the tile's number."""
     local: np.ndarray
     target: slice
-    weights: np.ndarray | sparse.sparray
+    weights: Any
     """A fade for each position, or a matrix that fades and filters."""
 
 
@@ -88,7 +97,7 @@ def reduced_by_alpha(
     lines, filters = [], []
     for axis, (cut, step) in enumerate(zip(block, grid.step, strict=True)):
         at = outputs = grid.positions(axis, cut)
-        matrix = sparse.eye_array(len(at), format="csc")
+        matrix = banded(np.ones((len(at), 1)), np.arange(len(at)), len(at)).T
         if step > 1:
             first = max(np.ceil(outputs[0] - LOBES * step), 0)
             at = np.arange(first, min(outputs[-1] + LOBES * step, shape[axis]))
@@ -109,25 +118,13 @@ def reduced_by_alpha(
     return plain
 
 
-def tiles_near(tiling: Tiling, grid: Grid) -> np.ndarray:
-    """For each tile, whether rendering the grid reads it."""
-    near = np.ones((), bool)
-    for axis, (spans, step) in enumerate(zip(tiling.spans, grid.step, strict=True)):
-        first, reach = grid.origin[axis], LOBES * step
-        low, high = first - reach, first + step * (grid.shape[axis] - 1) + reach
-        near = np.multiply.outer(near, [span.low <= high and low <= span.high for span in spans])
-    return near.ravel()
-
-
 def _parts(tiling: Tiling, grid: Grid, axis: int, cut: slice) -> list[_Part]:
     step, spans = grid.step[axis], tiling.spans[axis]
     positions = grid.positions(axis, cut)
     reach = LOBES * step if step > 1 else 0
-    starts = np.searchsorted(positions, [span.low - reach for span in spans])
-    stops = np.searchsorted(positions, [span.high + reach for span in spans])
     parts, filters, totals = [], [], np.zeros(len(positions))
-    for index in np.flatnonzero(starts < stops).tolist():
-        span, target = spans[index], slice(starts[index], stops[index])
+    for index, target in tiling.along(axis, positions, reach):
+        span = spans[index]
         if reach:  # Scaling down reads the field at the source's samples, and filters them.
             at = np.array(span.samples, float)
             filters.append(weights := _filter(at, span.fade(at), positions[target], step))
@@ -141,7 +138,7 @@ def _parts(tiling: Tiling, grid: Grid, axis: int, cut: slice) -> list[_Part]:
     return parts
 
 
-def _filter(at: np.ndarray, fade: np.ndarray, outputs: np.ndarray, step: float) -> sparse.csc_array:
+def _filter(at: np.ndarray, fade: np.ndarray, outputs: np.ndarray, step: float) -> Any:
     """Lanczos's window, widened by `step`, from faded samples to the outputs near each."""
     offsets = (at[:, None] - outputs[0]) / step
     near = np.floor(offsets).astype(int) + np.arange(1 - LOBES, LOBES + 1)

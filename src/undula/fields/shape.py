@@ -4,23 +4,21 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
-from torch import Tensor
 
 from undula import signals
 from undula.errors import UndulaError
+from undula.fields.arrays import Array, cast, like, namespace
 from undula.fields.distances import Sampler
-from undula.fields.field import Field, as_points
+from undula.fields.field import Field
 from undula.fields.frame import Frame
 from undula.fields.grids import Region, View
-from undula.fields.rendering import TileValues
-from undula.fields.tiling import Tiling
+from undula.fields.model import Contents, Model, read_model
+from undula.fields.networks import Networks, one_blas_thread
+from undula.fields.rendering import default_threads
 from undula.formats import surfaces
 from undula.geometry.extraction import BLOCK, Surface, extract
 from undula.geometry.mesh import Mesh
@@ -62,25 +60,25 @@ def export_surface(path: Path, surface_on: Callable[[Grid], Surface], grid: Grid
     return {"shape": grid.shape, "vertices": len(surface.nodes), "faces": len(surface.faces)}
 
 
-class ShapeField(Field):
+class ShapeField(Field, kind="shape"):
     """`field(points)` maps (..., 3), in the source's units, to occupancy (..., 1).
 
     Occupancy is above 0.5 inside, below it outside, and 0 beyond the field's box. Near the surface,
     its gradient points straight inward. The networks are those of any other kind of field.
     """
 
-    kind = "shape"
+    model: Networks
 
-    def __init__(self, frame: Frame, inner: Field) -> None:
-        super().__init__(frame, inner.tiling)
-        self.inner = inner
+    def __init__(self, frame: Frame, model: Model) -> None:
+        super().__init__(frame, model)
+        self.kind = "shape"
 
     @classmethod
     def from_occupancy(cls, inner: Field, grid: Grid) -> Self:
         """From a field that was fitted to zeros and ones. Its surface is where it passes 0.5."""
         offset, scale = float(inner.frame.offset[0]), float(inner.frame.scale[0])
         slope = 4 * SOFTNESS  # The logistic function then gives the same occupancy near 0.5.
-        return cls(shape_frame(grid, slope * (offset - 0.5), slope * scale), inner)
+        return cls(shape_frame(grid, slope * (offset - 0.5), slope * scale), inner.model)
 
     @property
     def grid(self) -> Grid:
@@ -89,22 +87,19 @@ class ShapeField(Field):
         origin, step = self.frame.placement.tolist()
         return Grid(self.description.shape, tuple(origin), tuple(step))
 
-    def forward(self, points: Tensor | np.ndarray) -> Tensor:
-        distances = super().forward(points)
-        points = as_points(points, distances.device)
-        points = points.to(torch.float32 if points.device.type == "mps" else torch.float64)
-        origin, step = points.new_tensor(self.frame.placement)
-        cells = (points - origin) / step + 0.5
-        depths = torch.minimum(cells, cells.new_tensor(self.grid.shape) - cells).amin(-1, True)
+    def evaluate(self, points: Array, weights: Array) -> Array:
+        distances, xp = super().evaluate(points, weights), namespace(points)
+        cells = self._unclipped(points) + 0.5
+        depths = xp.amin(xp.minimum(cells, like(self.grid.shape, cells) - cells), -1)[..., None]
         # The box closes a shape that reaches it.
-        distances = torch.minimum(distances, depths.to(distances.dtype))
-        return torch.sigmoid(distances / SOFTNESS) * (depths >= 0)
+        distances = xp.minimum(distances, cast(depths, distances))
+        return 1 / (1 + xp.exp((-distances / SOFTNESS).clip(None, 40))) * (depths >= 0)
 
     def voxels(self, grid: Grid | None = None, threads: int | None = None) -> Voxels:
         """Which cells of a grid, in index coordinates, have their centres inside."""
         grid = grid or Grid.of(self.description.shape)
         sampler, lines = (
-            Sampler(self.frame, self.inner),
+            Sampler(self.frame, self.model),
             [grid.positions(axis) for axis in range(3)],
         )
 
@@ -121,8 +116,8 @@ class ShapeField(Field):
                 found = zip(group, pool.map(inside, group), strict=True)
                 yield from ((corner, cells) for corner, cells in found if cells is not None)
 
-        workers = threads or torch.get_num_threads()
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
+        workers = threads or default_threads()
+        with one_blas_thread(), ThreadPoolExecutor(workers) as pool:
             return Voxels.from_blocks(grid.shape, blocks(pool))
 
     def gapless(self, grid: Grid, threads: int | None = None) -> Windowed:
@@ -142,13 +137,12 @@ class ShapeField(Field):
         return self._surface(grid).mesh()
 
     def _surface(self, grid: Grid) -> Surface:
-        distances, threads = Sampler(self.frame, self.inner).distances, torch.get_num_threads()
+        distances, threads = Sampler(self.frame, self.model).distances, default_threads()
         surface = extract(distances, self.voxels(), grid, self.grid, threads)
         if max(grid.step) <= COARSE:
             return surface
-        with torch.no_grad():
-            halvings = 4 + math.ceil(math.log2(max(grid.step)))
-            return surface.settled(lambda points: self(points).numpy(force=True) > 0.5, halvings)
+        halvings = 4 + math.ceil(math.log2(max(grid.step)))
+        return surface.settled(lambda points: self(points) > 0.5, halvings)
 
     def export(self, path: Path, view: View) -> dict[str, Any]:
         """Write a mesh, a shaded picture or the occupancy grid, as the extension says."""
@@ -156,31 +150,16 @@ class ShapeField(Field):
             return super().export(path, view)
         return export_surface(path, self._surface, view.grid(self.description))
 
-    def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
-        return self.inner.tiles_at(tiles, local)
-
-    def tile_values(self) -> TileValues:
-        return self.inner.tile_values()
-
-    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        header, arrays = self.inner.contents()
-        return header | {"inner": self.inner.kind}, arrays
-
-    @property
-    def model_size(self) -> int:
-        return self.inner.model_size
-
-    def rounded(self, fineness: float) -> "ShapeField":
-        return ShapeField(self.frame, self.inner.rounded(fineness))
+    def contents(self) -> Contents:
+        header, arrays = self.model.contents()
+        return header | {"inner": self.model.kind}, arrays
 
     @classmethod
-    def from_contents(
-        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
-    ) -> Self:
-        from undula.fields.loading import open_networks
-
+    def read(cls, container: Container, frame: Frame) -> Self:
         placement = frame.placement
         if placement is None or placement.shape != (2, 3) or (placement[1] <= 0).any():
             raise ValueError("its shape has no place in three dimensions")
-        # Finding the surface looks at the whole shape, whatever the view.
-        return cls(frame, open_networks(replace(frame, placement=None), tiling, container, None))
+        model = read_model(container.header["inner"], container, frame.description)
+        if not isinstance(model, Networks):
+            raise ValueError("its shape has no networks")
+        return cls(frame, model)

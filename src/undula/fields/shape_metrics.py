@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from undula.errors import UndulaError
-from undula.fields.field import Field
+from undula.fields import loading
+from undula.fields.field import Field, without_torch
 from undula.fields.grids import View, format_shape
-from undula.fields.loading import load
 from undula.fields.shape import ShapeField
 from undula.formats.meshes import read_shape
 from undula.geometry.extraction import mesh_of_grid
@@ -82,7 +82,7 @@ def chamfer(first: Mesh, second: Mesh) -> float:
 
 def _open(source: Any) -> Shape:
     stored = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".und"
-    shape = load(source) if stored else source
+    shape = loading.open(source) if stored else without_torch(source)
     if isinstance(shape, ShapeField):
         return shape
     if not isinstance(shape, Field):

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 MAX_TILES = 1 << 24
 """That a file may claim: the largest signal in the smallest tiles."""
 
@@ -101,6 +103,28 @@ class Tiling:
             ]
             for size, n, overlap in zip(self.shape, self.counts, self.overlaps, strict=True)
         ]
+
+    @cached_property
+    def _reaches(self) -> list[np.ndarray]:
+        return [np.array([(span.low, span.high) for span in spans]).T for spans in self.spans]
+
+    def along(self, axis: int, line: np.ndarray, reach: float = 0) -> list[tuple[int, slice]]:
+        """Each span within `reach` of some ascending positions: its place, and which those are."""
+        lows, highs = self._reaches[axis]
+        starts, stops = line.searchsorted(lows - reach), line.searchsorted(highs + reach, "right")
+        return [(n, slice(starts[n], stops[n])) for n in np.flatnonzero(starts < stops).tolist()]
+
+    def members(self, points: np.ndarray) -> dict[int, np.ndarray]:
+        """For each tile that reaches any of the points (n, axes), in order, their rows."""
+        rows, tiles = np.arange(len(points)), np.zeros(len(points), np.int64)
+        for (lows, highs), stride, x in zip(self._reaches, self.strides, points.T, strict=True):
+            first = highs[:-1].searchsorted(x[rows], "right")
+            two = lows[1:].searchsorted(x[rows]) > first  # Along an axis there are at most two.
+            tiles += first * stride
+            rows, tiles = np.r_[rows, rows[two]], np.r_[tiles, tiles[two] + stride]
+        order = np.lexsort((rows, tiles))
+        used, starts = np.unique(tiles[order], return_index=True)
+        return dict(zip(used.tolist(), np.split(rows[order], starts[1:]), strict=False))
 
     def to_json(self) -> dict[str, Any]:
         return {"counts": self.counts, "overlaps": self.overlaps}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from undula.config import FitOptions
-from undula.fields.corrected import MARGIN, CorrectedField, Patches
+from undula.fields.corrected import MARGIN, Corrected, CorrectedField, Patches
 from undula.fields.field import Field
 from undula.fitting.problem import Problem
 from undula.fitting.rate_distortion import RateDistortion
@@ -35,26 +35,26 @@ def widest_step(problem: Problem, bound: float) -> float:
     return max(2 * bound * (1 - 2**-12) - float(np.finfo(dtype).eps) * float(largest), bound)
 
 
-def threshold_for_bound(survey: RateDistortion, problem: Problem) -> float:
+def threshold_for_bound(rate_distortion: RateDistortion, problem: Problem) -> float:
     """The threshold at which weights and corrections together should take the fewest bits."""
     step = widest_step(problem, problem.bound or 0) / problem.peak
-    values = problem.targets.size / len(survey.tiling)
+    values = problem.targets.size / len(rate_distortion.tiling)
 
     def bits(threshold: float) -> float:
         # A Gaussian's entropy, which fades out once most errors round to nothing.
-        ratios = survey.errors(threshold) / values / max(step, 2**-16) ** 2
+        ratios = rate_distortion.errors(threshold) / values / max(step, 2**-16) ** 2
         corrections = values * np.log2(1 + 17 * ratios**2 / (ratios + 0.05)) / 2
-        return float((BITS_PER_WEIGHT * survey.sizes(threshold) + corrections).sum())
+        return float((BITS_PER_WEIGHT * rate_distortion.sizes(threshold) + corrections).sum())
 
     return min((2.0**octave for octave in range(8, -40, -1)), key=bits)
 
 
-def threshold_for_room(survey: RateDistortion, problem: Problem, room: float) -> float:
+def threshold_for_room(rate_distortion: RateDistortion, problem: Problem, room: float) -> float:
     """Zero, unless a size has so many bits of `room` that corrections should take the rest."""
     if math.isinf(room) or problem.frame.placement is not None:
         return 0
-    threshold = threshold_for_bound(survey, problem)
-    weights = BITS_PER_WEIGHT * survey.sizes(threshold).sum() / survey.share
+    threshold = threshold_for_bound(rate_distortion, problem)
+    weights = BITS_PER_WEIGHT * rate_distortion.sizes(threshold).sum() / rate_distortion.share
     return threshold if room > weights + PLENTY * problem.targets.size else 0
 
 
@@ -82,7 +82,7 @@ def correct(field: Field, problem: Problem, options: FitOptions) -> Field:
         if not fits(candidate := make(step, None)):
             low = step
             continue
-        best, high = candidate if candidate.counts.any() else field, step
+        best, high = candidate if candidate.model.counts.any() else field, step
         if options.size and file_size(best, options) > 0.99 * options.size:
             break
     return best
@@ -94,7 +94,9 @@ def _corrector(
     """From a step in the source's units, and any bound to guarantee, to a corrected field."""
     frame, description = field.frame, field.description
     shape, grid = (*description.shape, description.components), Grid.of(description.shape)
-    plain = CorrectedField(field, np.zeros(shape[-1]), np.zeros(shape, np.int8))
+    plain = CorrectedField(
+        frame, Corrected(field.model, np.zeros(shape[-1]), np.zeros(shape, np.int8))
+    )
     outputs, scale = (
         plain.outputs(grid, options.threads).held(),
         np.where(frame.scale, frame.scale, np.inf),
@@ -135,9 +137,9 @@ def _corrector(
                 places.append(np.ravel_multi_index((*at, channels), problem.samples.shape))
                 values.append(wanted[missed])
         if not places:
-            return CorrectedField(field, steps, counts)
+            return CorrectedField(frame, Corrected(field.model, steps, counts))
         order = np.concatenate(places).argsort()
         patches = Patches(np.concatenate(places)[order], np.concatenate(values)[order])
-        return CorrectedField(field, steps, counts, patches)
+        return CorrectedField(frame, Corrected(field.model, steps, counts), patches)
 
     return make

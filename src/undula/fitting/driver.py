@@ -1,15 +1,17 @@
 """What every kind of fit shares: its interface, its threads, and surviving Ctrl-C."""
 
-import os
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
-
-import numba
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from undula.config import FitOptions
 from undula.fields.field import Field
+from undula.fields.rendering import default_threads
 from undula.fitting.rounding import round_gently
+
+if TYPE_CHECKING:
+    from undula.nn.field import Field as Module
 
 
 class Status(NamedTuple):
@@ -57,16 +59,20 @@ class Scorer(Protocol):
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a fit. `field` is the best so far, measured and ready to save."""
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, fitted: Field) -> None:
         super().__init__()
-        self.field = field
+        self.fitted = fitted
+        """The same field, with NumPy in and out."""
+
+    @cached_property
+    def field(self) -> "Module":
+        from undula.nn.field import Field as Module
+
+        return Module(self.fitted)
 
 
 def choose_threads(options: FitOptions) -> int:
-    """By default as many as OMP_NUM_THREADS says, or as the process has cores."""
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    cores = numba.config.NUMBA_DEFAULT_NUM_THREADS
-    return options.threads or (limit.isdecimal() and int(limit)) or cores
+    return options.threads or default_threads()
 
 
 def complete(

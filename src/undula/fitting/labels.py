@@ -11,7 +11,7 @@ from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.frame import Frame
 from undula.fields.kept import MASKED, MISSING
-from undula.fields.labels import LabelField
+from undula.fields.labels import LabelField, Labels
 from undula.fitting.driver import Progress
 from undula.fitting.statistics import Statistics
 from undula.signals.labels import few_values, probe, structure_of
@@ -77,7 +77,7 @@ class LabelFit:
             choices = choices[*distance_transform_edt(gaps, None, False, True)]
         zeros, markers = np.zeros(description.channels), kept and kept.only(MASKED, MISSING)
         self._field = LabelField(
-            Frame(description, zeros, zeros + 1, kept=markers), labels, choices
+            Frame(description, zeros, zeros + 1, kept=markers), Labels(labels, choices)
         )
 
     def run(self, progress: Progress) -> None:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from undula.fields.tiled import on_lattice
+from undula.fields.lattices import on_lattice
 from undula.fields.tiling import Tiling
 from undula.fitting.problem import Problem
 from undula.fitting.tiles import Attempt, Task, Tile, prepare

@@ -1,6 +1,6 @@
 """`undula.fit_points`: a field from scattered samples.
 
-The points first give a smooth surface on a grid. That is surveyed like any signal, and in training
+The points first give a smooth surface on a grid. That is planned like any signal, and in training
 it stands in between the points, as interpolated lines do on a grid.
 """
 
@@ -17,7 +17,7 @@ from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.rendering import banded
-from undula.fields.tiled import TiledField
+from undula.fields.tiled import TiledFKAN
 from undula.fields.tiling import Span, Tiling
 from undula.fitting.driver import Progress, complete
 from undula.fitting.filling import fill, surface_through
@@ -31,6 +31,7 @@ from undula.fitting.tiles import Attempt, Task, prepare
 from undula.fitting.training_sets import scattered_training_set
 from undula.kernels import fused
 from undula.kernels.network import ARC, Network, Points
+from undula.nn.field import Field as Module
 from undula.signals import Description, Signal
 
 OPTIONS = "psnr", "size", "params", "time", "epochs", "full_precision", "seed", "device"
@@ -42,7 +43,7 @@ SURFACE_WEIGHT = 0.08
 
 def fit_points(
     points: Any, values: Any, *, progress: Progress | None = None, **options: Any
-) -> Field:
+) -> Module:
     """Fit a field to `values` (n,) or (n, channels) at `points` (n, axes), in any units.
 
     The field spans the points' bounding box and takes points in the same units. NaN, masked
@@ -75,9 +76,8 @@ def fit_points(
     problem = _PointProblem(base.statistics, frame, surface, base.goal, base.level, None, indices)
     fit = plan_samples(problem, parsed, lambda t: _PointSampler(problem, t, indices, targets))
     fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:24]
-    return complete(
-        fit, parsed, fingerprint, SampleJudge(problem, parsed, corrects=False), progress
-    )
+    objective = SampleJudge(problem, parsed, corrects=False)
+    return Module(complete(fit, parsed, fingerprint, objective, progress))
 
 
 def _checked(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -129,35 +129,16 @@ class _PointProblem(Problem):
     indices: np.ndarray
 
     def render(self, field: Field, threads: int | None = None) -> np.ndarray:
-        assert isinstance(field, TiledField)
-        frame, near = field.frame, _Neighbourhoods(field.tiling, self.indices)
+        frame, model = field.frame, field.model
+        assert isinstance(model, TiledFKAN)
         outputs = np.zeros((len(self.indices), len(frame.offset)))
-        for tile, spans in enumerate(field.tiling):
-            if len(rows := near[tile]):
-                angles, shares = _in_tile(spans, self.indices[rows])
-                outputs[rows] += shares[:, None] * field.on_points(tile, angles)
+        for tile, rows in model.tiling.members(self.indices).items():
+            angles, shares = _in_tile(model.tiling[tile], self.indices[rows])
+            network, weights = model.networks[tile], model.tile_weights(tile)
+            outputs[rows] += (
+                shares[:, None] * fused.evaluate(network, weights, Points.scattered(angles))[0]
+            )
         return field.description.cast(frame.offset + frame.scale * outputs)
-
-
-class _Neighbourhoods:
-    """The points that each tile reaches, found among its own and its neighbours' alone."""
-
-    def __init__(self, tiling: Tiling, indices: np.ndarray) -> None:
-        self.tiling, self.indices = tiling, indices
-        along = zip(tiling.spans, indices.T, strict=True)
-        places = [np.searchsorted([s.stop - 0.5 for s in spans[:-1]], x) for spans, x in along]
-        owners = np.ravel_multi_index(places, tiling.counts)
-        ends = np.bincount(owners, minlength=len(tiling)).cumsum()
-        self.owned = np.split(owners.argsort(kind="stable"), ends[:-1])
-
-    def __getitem__(self, tile: int) -> np.ndarray:
-        counts = self.tiling.counts
-        place = zip(map(int, np.unravel_index(tile, counts)), counts, strict=True)
-        around = np.ix_(*(range(max(at - 1, 0), min(at + 2, count)) for at, count in place))
-        rows = np.concatenate([self.owned[n] for n in np.ravel_multi_index(around, counts).flat])
-        for span, x in zip(self.tiling[tile], self.indices.T, strict=True):
-            rows = rows[np.abs(span.local(x[rows])) < 1]
-        return rows
 
 
 def _in_tile(spans: tuple[Span, ...], indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -172,13 +153,13 @@ class _PointSampler(GridSampler):
         self, problem: Problem, tiling: Tiling, indices: np.ndarray, targets: np.ndarray
     ) -> None:
         super().__init__(problem, tiling)
-        self.indices, self.targets, self.near = indices, targets, _Neighbourhoods(tiling, indices)
+        self.indices, self.targets, self.near = indices, targets, tiling.members(indices)
 
     def _points(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Angles (axes, n), targets and shares: the tile's own points, then some on the surface."""
         spans, surface = self.tiling[index], self.problem.targets
         low, high = np.array([(span.low, span.high) for span in spans]).T
-        near = self.near[index]
+        near = self.near.get(index, np.empty(0, int))
         count = int(np.prod(high - low)) + 64
         extra = np.random.default_rng(index).uniform(low, high, (count, len(spans)))
         parts = np.moveaxis(surface, -1, 0)

@@ -10,7 +10,7 @@ from undula.config.sizes import SLACK
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.frame import Frame
-from undula.fields.tiled import TiledField
+from undula.fields.tiled import TiledFKAN
 from undula.fields.tiling import Tiling
 from undula.fitting.tiles import Tile
 from undula.kernels.network import Network
@@ -20,13 +20,12 @@ LEAST_SHARE = 0.95
 """Of the size, that a file should use."""
 
 
-def bare_field(frame: Frame) -> TiledField:
+def bare_field(frame: Frame) -> Field:
     """The smallest there is: one constant."""
     shape, components = frame.description.shape, frame.description.components
     weights = np.random.default_rng(0).random(components, np.float32)
-    return TiledField(
-        frame, Tiling.whole(shape), [Network((0,) * len(shape), (), components)], weights
-    )
+    constant = Network((0,) * len(shape), (), components)
+    return Field(frame, TiledFKAN(Tiling.whole(shape), [constant], weights))
 
 
 def file_size(field: Field, options: FitOptions) -> int:

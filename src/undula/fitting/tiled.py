@@ -97,7 +97,7 @@ class SquaredError(Objective):
         return min(wanted) if wanted else threshold_for_room(model, problem, self._room)
 
     def assemble(self, tiles: Sequence[Tile]) -> Field:
-        return joined(self.problem.frame, self.sampler.tiling, tiles)
+        return Field(self.problem.frame, joined(self.sampler.tiling, tiles))
 
     def allowed(self, tiles: Sequence[Tile]) -> float | None:
         if not (problem := self.problem).goal:

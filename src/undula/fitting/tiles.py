@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undula.fields.frame import Frame
-from undula.fields.tiled import TiledField
+from undula.fields.tiled import TiledFKAN
 from undula.fields.tiling import Tiling
 from undula.fitting import tuning
 from undula.fitting.architectures import grow, harmonic_gains
@@ -67,9 +66,9 @@ class Attempt(NamedTuple):
     """Call once the job has run, in full or in part. The result is never worse than before."""
 
 
-def joined(frame: Frame, tiling: Tiling, tiles: Sequence[Tile]) -> TiledField:
+def joined(tiling: Tiling, tiles: Sequence[Tile]) -> TiledFKAN:
     networks, weights, *_ = zip(*tiles, strict=True)
-    return TiledField(frame, tiling, networks, np.concatenate(weights))
+    return TiledFKAN(tiling, networks, np.concatenate(weights))
 
 
 def schedule(steps: int, rounded: bool) -> np.ndarray:

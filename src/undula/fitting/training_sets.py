@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from undula.fields.lattices import lane_split, lattice
 from undula.fields.rendering import along, banded
-from undula.fields.tiled import lane_split, lattice
 from undula.fields.tiling import Span
 from undula.kernels.network import Points, TrainingSet
 from undula.kernels.simd import LANES

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from undula.fields.reference import harmonics
 from undula.kernels.network import (
     LAYER_STRIDE,
     MOST_EVIDENCE,
@@ -25,7 +26,6 @@ from undula.kernels.network import (
     STEP_STRIDE,
     Job,
 )
-from undula.nn.reference import harmonics
 from undula.nn.soap import Soap, debias, is_due
 
 CATCH_UP_EVERY = 256

@@ -4,6 +4,7 @@ A group's values are whole multiples of a *spacing*: 1 or 3 times a power of two
 found from the values themselves, so a field needs no state but its weights.
 """
 
+from bisect import bisect
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -49,28 +50,40 @@ def pack(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join([sizes.tobytes(), *coded]), np.uint8)
 
 
-def unpack(
-    packed: np.ndarray,
-    lengths: np.ndarray,
-    dtype: type[np.floating],
-    wanted: np.ndarray | None = None,
-) -> np.ndarray:
-    """The inverse of `pack`. Chunks with no group that is `wanted` are left as zeros."""
-    check_claim(packed, int(lengths.sum()), CHUNK // 4)
-    chunks, data = list(_chunks(lengths)), packed.tobytes()
-    sizes = np.frombuffer(data, "<u4", max(len(chunks) - 1, 0))
-    edges = [*(sizes.nbytes + np.r_[0, sizes].cumsum()).tolist(), len(data)]
-    values, first = np.zeros(int(lengths.sum()), np.dtype(dtype)), 0
-    wanted = np.ones(len(lengths), bool) if wanted is None else wanted
-    wanted = wanted[lengths > 0]
-    for chunk, start, stop in zip(chunks, edges, edges[1:], strict=False):
-        count = len(chunk.lengths)
-        if wanted[first : (first := first + count)].any():
-            numbers = coding.decode(data[start:stop], np.r_[1, count, chunk.lengths])
-            exponents = numbers[0] + numbers[1 : count + 1]
+class Packed:
+    """The inverse of `pack`, as an array to slice. A chunk is decoded when it is first read."""
+
+    def __init__(self, packed: np.ndarray, lengths: np.ndarray, dtype: type[np.floating]) -> None:
+        check_claim(packed, int(lengths.sum()), CHUNK // 4)
+        self._chunks, self._data = list(_chunks(lengths)), packed.tobytes()
+        sizes = np.frombuffer(self._data, "<u4", max(len(self._chunks) - 1, 0))
+        self._edges = [*(sizes.nbytes + np.r_[0, sizes].cumsum()).tolist(), len(self._data)]
+        self._stops = [chunk.values.stop for chunk in self._chunks]
+        self._dtype, self._decoded = dtype, dict[int, np.ndarray]()
+        if self._chunks and min(np.diff(self._edges)) <= 0:
+            raise ValueError("its coded numbers have the wrong length")
+
+    def __getitem__(self, cut: slice) -> np.ndarray:
+        start, stop, _ = cut.indices(self._stops[-1] if self._stops else 0)
+        parts = [np.empty(0, self._dtype)]
+        for n in range(bisect(self._stops, start), bisect(self._stops, stop - 1) + (start < stop)):
+            first = self._chunks[n].values.start
+            parts.append(self._chunk(n)[max(start - first, 0) : stop - first])
+        return np.concatenate(parts)
+
+    def _chunk(self, n: int) -> np.ndarray:
+        if n not in self._decoded:  # Threads that meet here store the same values.
+            lengths, data = self._chunks[n].lengths, self._data[self._edges[n] : self._edges[n + 1]]
+            numbers = coding.decode(data, np.r_[1, len(lengths), lengths])
+            middle, exponents, multiples = np.split(numbers, [1, len(lengths) + 1])
             with np.errstate(all="raise", under="ignore"):
-                values[chunk.values] = numbers[count + 1 :] * _spacings(exponents, chunk.lengths)
-    return values
+                values = multiples * _spacings(middle + exponents, lengths)
+                self._decoded[n] = values.astype(self._dtype)
+        return self._decoded[n]
+
+
+def unpack(packed: np.ndarray, lengths: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
+    return Packed(packed, lengths, dtype)[:]
 
 
 def check_claim(packed: np.ndarray, count: int, per_byte: int = WEIGHTS_PER_BYTE) -> None:

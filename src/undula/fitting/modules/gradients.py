@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from undula.fields.modules import as_components
 from undula.fields.tiling import Tiling
 from undula.fitting.modules.gating import fused_gated
 from undula.nn import FKAN, INCODE
 from undula.nn.fkan import gated
+from undula.nn.modules import as_components
 from undula.runtime.threads import LinearAsConvolution
 
 CPU_CHUNK, DEVICE_CHUNK = 1024, 1 << 16

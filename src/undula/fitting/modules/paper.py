@@ -14,13 +14,14 @@ import numpy as np
 import torch
 
 from undula.config import FitOptions
+from undula.fields.field import Field
 from undula.fields.frame import Frame
-from undula.fields.modules import ModuleField
 from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.modules.gradients import on_grid
 from undula.fitting.modules.published import in_training, published_blueprint, published_schedule
 from undula.fitting.problem import Problem
+from undula.nn.modules import Modules
 from undula.runtime.devices import choose_device
 from undula.runtime.threads import seeded, workers
 from undula.signals import to_values
@@ -62,7 +63,7 @@ class PaperFit:
     def epochs(self) -> float:
         return self.visits / self.problem.count
 
-    def field(self) -> ModuleField:
+    def field(self) -> Field:
         return self._field(self.best[1])
 
     def run(self, progress: Progress) -> None:
@@ -130,9 +131,9 @@ class PaperFit:
     def _weights(self) -> torch.Tensor:
         return self.blueprint.flatten(self.network.state_dict())
 
-    def _field(self, weights: torch.Tensor) -> ModuleField:
+    def _field(self, weights: torch.Tensor) -> Field:
         tiling = Tiling.whole(self.frame.description.shape)
-        return ModuleField(self.frame, tiling, [self.blueprint], [weights])
+        return Field(self.frame, Modules(tiling, [self.blueprint], weights.numpy()))
 
 
 def _from_zero(problem: Problem) -> tuple[Frame, np.ndarray]:

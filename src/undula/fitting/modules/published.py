@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from undula.config import FitOptions
 from undula.errors import UndulaError
-from undula.fields.modules import Blueprint
 from undula.fitting.modules.variants import variant_config
 from undula.fitting.problem import Problem
+from undula.nn.modules import Blueprint
 from undula.nn.registry import model_class
 
 RATES = {"wire": 5e-3, "incode": 9e-4, "ffn": 1e-3}

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from undula.config import FitOptions
-from undula.fields.modules import Blueprint
 from undula.fitting.architectures import MAX_PARAMETERS
 from undula.fitting.modules.variants import variant_config
 from undula.kernels.network import ARC
+from undula.nn.modules import Blueprint
 
 Config = dict[str, Any]
 HIDDEN_LAYERS = 2

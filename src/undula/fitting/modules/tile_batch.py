@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
 
-from undula.fields.modules import Blueprint
 from undula.fields.tiling import Span
 from undula.fitting.modules.recipes import Recipe
 from undula.fitting.tiles import OUTPUT_RATE
 from undula.fitting.training_sets import BATCH, interpolate, lines_of
+from undula.nn.modules import Blueprint
 from undula.nn.soap import Soap
 
 BETWEEN = 0.5

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from undula.config import FitOptions
-from undula.fields.modules import ModuleField
+from undula.fields.field import Field
 from undula.fitting import tuning
 from undula.fitting.driver import choose_threads
 from undula.fitting.layout import lay_out
@@ -21,6 +21,7 @@ from undula.fitting.samplers import GridSampler
 from undula.fitting.tiled import SquaredError
 from undula.fitting.tiles import WARM_UP, Outcome, Task, Tile
 from undula.fitting.training_sets import BATCH
+from undula.nn.modules import Modules
 from undula.runtime.devices import choose_device
 from undula.runtime.threads import seeded, workers
 
@@ -112,7 +113,7 @@ class ModuleError(SquaredError):
     def _first_allowed(self, model: RateDistortion) -> float:
         return self.problem.level * self.problem.targets.size if self.problem.goal else 0
 
-    def assemble(self, tiles: Sequence[Tile]) -> ModuleField:
+    def assemble(self, tiles: Sequence[Tile]) -> Field:
         def weights(tile: Tile) -> torch.Tensor:
             if len(tile.weights) == tile.network.size:
                 return torch.from_numpy(tile.weights)
@@ -120,7 +121,9 @@ class ModuleError(SquaredError):
             return tile.network.flatten(state | {"output.bias": torch.from_numpy(tile.weights)})
 
         networks, flat = [tile.network for tile in tiles], [weights(tile) for tile in tiles]
-        return ModuleField(self.problem.frame, self.sampler.tiling, networks, flat)
+        return Field(
+            self.problem.frame, Modules(self.sampler.tiling, networks, torch.cat(flat).numpy())
+        )
 
 
 class OccupancyError(ModuleError):

@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 from scipy.spatial import KDTree
 
-from undula.fields.tiled import on_lattice
+from undula.fields.lattices import on_lattice
 from undula.fields.tiling import Span, Tiling
 from undula.fitting.tiles import Attempt, Task, Tile, prepare
 from undula.fitting.training_sets import scattered_training_set

@@ -71,7 +71,7 @@ class MisplacedVolume(Objective):
         usual = math.inf if options.size else 20_000 + len(band.cells) * (2 if goal else 0.5)
         budget, affordable, expected = options.params or usual, math.inf, math.inf
         if options.size:  # The least network takes up to 300 bytes, and a weight about 7 bits.
-            header = file_size(ShapeField(frame, bare_field(frame)), options)
+            header = file_size(ShapeField(frame, bare_field(frame).model), options)
             check_size(header + 300, options)
             affordable = 8 * (options.size - header) / 7
         if self.rounded and goal:
@@ -95,7 +95,7 @@ class MisplacedVolume(Objective):
         self._last_miss, self._cleanings = 1.0, 0
 
     def assemble(self, tiles: Sequence[Tile]) -> ShapeField:
-        return ShapeField(self.frame, joined(self.frame, self.sampler.tiling, tiles))
+        return ShapeField(self.frame, joined(self.sampler.tiling, tiles))
 
     def pilot(self, allocator: Allocator, affordable: float) -> tuple[np.ndarray, float]:
         total = min(PILOT_SIZE * self._active.sum(), 0.4 * affordable)

@@ -1,10 +1,11 @@
-"""A field made of `undula.nn` modules: one for each tile, or one for the whole signal."""
+"""A model made of `undula.nn` modules: one for each tile, or one for the whole signal."""
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +13,17 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from undula.fields.field import Field
-from undula.fields.frame import Frame
-from undula.fields.rendering import TileValues
+from undula.fields.arrays import Array
+from undula.fields.model import Contents
+from undula.fields.networks import Networks
 from undula.fields.tiling import Tiling
 from undula.fields.weights import read_weights, rounded, weight_arrays
 from undula.nn.registry import MODELS, model_class
-from undula.runtime.devices import in_turn
+from undula.runtime.devices import run
+from undula.signals import Description
 from undula.storage.container import Container
 from undula.storage.packing import check_claim
 
-CHUNK = 2048
-"""Points that go through a network at once, so that its activations stay in the cache."""
 MAX_NUMBER, MAX_DEPTH, MAX_BLUEPRINTS, FREE_TENSORS = 8192, 32, 256, 4096
 """Limits on what a file may claim, far above what fitting makes."""
 
@@ -61,6 +61,25 @@ class Blueprint:
     def size(self) -> int:
         return sum(self.groups)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_local"}
+
+    @cached_property
+    def _local(self) -> threading.local:
+        return threading.local()
+
+    def call(self, weights: Tensor, *local: Tensor) -> Tensor:
+        """The components at coordinates that broadcast, with these flat weights."""
+        if not hasattr(self._local, "network"):  # A call puts its weights in the module for a time.
+            self._local.network = copy.deepcopy(self.skeleton)
+        points = torch.stack(torch.broadcast_tensors(*local), -1)
+        outputs = functional_call(self._local.network, self._state(weights), points.flatten(0, -2))
+        return as_components(outputs).reshape(*points.shape[:-1], -1)
+
+    def _state(self, weights: Tensor) -> dict[str, Tensor]:
+        named = zip(self.shapes.items(), weights.split(self.groups), strict=True)
+        return {name: part.view(shape) for (name, shape), part in named}
+
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         """A copy of the weights in their stored order: float32, on the CPU."""
         parts = [state[name].detach().flatten() for name in self.shapes]
@@ -68,10 +87,9 @@ class Blueprint:
 
     def assemble(self, weights: Tensor) -> nn.Module:
         """The inverse of `flatten`."""
-        parts = weights.split(self.groups)
-        named = zip(self.shapes.items(), parts, strict=True)
         network = copy.deepcopy(self.skeleton)
-        network.load_state_dict({n: p.view(shape).clone() for (n, shape), p in named}, assign=True)
+        state = {name: part.clone() for name, part in self._state(weights).items()}
+        network.load_state_dict(state, assign=True)
         return network
 
 
@@ -80,78 +98,48 @@ def as_components(outputs: Tensor) -> Tensor:
     return torch.view_as_real(outputs).flatten(-2) if outputs.is_complex() else outputs
 
 
-class ModuleField(Field):
-    """`networks[i]` is tile i's module, in coordinates from -1 to 1 over that tile."""
+def flat_state(networks: nn.Module) -> Tensor:
+    """The weights in their stored order, through which gradients flow."""
+    return torch.cat([part.flatten() for part in networks.state_dict(keep_vars=True).values()])
+
+
+class Modules(Networks):
+    """Each tile's network is a `Blueprint`, in coordinates from -1 to 1 over that tile."""
 
     kind = "modules"
 
-    def __init__(
-        self,
-        frame: Frame,
-        tiling: Tiling,
-        blueprints: Sequence[Blueprint],
-        weights: Sequence[Tensor],
-    ) -> None:
-        super().__init__(frame, tiling)
-        self.blueprints = list(blueprints)
-        self.networks = nn.ModuleList(
-            b.assemble(w) for b, w in zip(blueprints, weights, strict=True)
-        )
+    def evaluate(self, network: Blueprint, weights: Array, *local: Array) -> Array:
+        call = network.call if isinstance(weights, Tensor) else partial(run, "cpu", network.call)
+        return call(weights, *local)
 
-    def tiles_at(self, tiles: Sequence[int], local: Sequence[Tensor]) -> Iterable[Tensor]:
-        for tile, points in zip(tiles, local, strict=True):
-            network = self.networks[tile]
-            state = {n: t.to(points.dtype) for n, t in network.state_dict(keep_vars=True).items()}
-            parts = [functional_call(network, state, chunk) for chunk in points.split(8 * CHUNK)]
-            yield as_components(torch.cat(parts))
-
-    def tile_values(self) -> TileValues:
-        like = next(self.parameters())
-
-        @torch.no_grad()
-        def on_lattice(tile: int, local: Sequence[np.ndarray]) -> np.ndarray:
-            points = torch.from_numpy(np.stack(np.meshgrid(*local, indexing="ij"), -1))
-            with in_turn(like.device):
-                chunks = points.to(like.dtype).to(like.device).flatten(0, -2).split(CHUNK)
-                parts = [self.networks[tile](chunk) for chunk in chunks]
-                values = as_components(torch.cat(parts)).to("cpu", torch.float32)
-            return values.reshape(*points.shape[:-1], -1).numpy()
-
-        return on_lattice
+    def assemble(self) -> list[nn.Module]:
+        return [b.assemble(torch.tensor(self.tile_weights(t))) for t, b in enumerate(self.networks)]
 
     @property
-    def model_size(self) -> int:
-        choices = len(self.blueprints) if len(set(self.blueprints)) > 1 else 0
-        return choices + sum(blueprint.size for blueprint in self.blueprints)
+    def size(self) -> int:
+        return len(self.networks) * (len(set(self.networks)) > 1) + int(self._ends[-1])
 
-    def _flat_weights(self) -> np.ndarray:
-        pairs = zip(self.blueprints, self.networks, strict=True)
-        return torch.cat([b.flatten(network.state_dict()) for b, network in pairs]).numpy()
+    def rounded(self, fineness: float) -> Self:
+        return self.with_weights(rounded(self.weights, _groups(self.networks), fineness))
 
-    def rounded(self, fineness: float) -> "ModuleField":
-        weights = rounded(self._flat_weights(), _groups(self.blueprints), fineness)
-        return ModuleField(
-            self.frame, self.tiling, self.blueprints, _split(weights, self.blueprints)
-        )
-
-    def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        numbers = {blueprint: i for i, blueprint in enumerate(dict.fromkeys(self.blueprints))}
-        arrays = weight_arrays(self._flat_weights(), _groups(self.blueprints))
+    def contents(self) -> Contents:
+        numbers = {blueprint: i for i, blueprint in enumerate(dict.fromkeys(self.networks))}
+        arrays = weight_arrays(self.weights, _groups(self.networks))
         if len(numbers) > 1:
-            arrays["tile networks"] = np.array([numbers[b] for b in self.blueprints], np.uint8)
-        return {"networks": [[blueprint.model, blueprint.config] for blueprint in numbers]}, arrays
+            arrays["tile networks"] = np.array([numbers[b] for b in self.networks], np.uint8)
+        table = [[blueprint.model, blueprint.config] for blueprint in numbers]
+        return {"networks": table, "tiling": self.tiling.to_json()}, arrays
 
     @classmethod
-    def from_contents(
-        cls, frame: Frame, tiling: Tiling, container: Container, wanted: np.ndarray | None
-    ) -> Self:
+    def read(cls, container: Container, description: Description) -> Self:
+        tiling = Tiling.from_json(container.header["tiling"], description.shape)
         stored = container.header["networks"]
         arrays = container.arrays
         weights = arrays["packed weights" if "packed weights" in arrays else "weights"]
         room = FREE_TENSORS + 2 * weights.nbytes  # A tensor costs some 6 bits besides its values.
         if not 0 < len(stored) <= MAX_BLUEPRINTS or len(tiling) > room:
             raise ValueError("its networks do not match its tiles")
-        table = [_checked_blueprint(model, config, frame) for model, config in stored]
+        table = [_checked_blueprint(model, config, description) for model, config in stored]
         chosen = container.arrays.get("tile networks", np.zeros(len(tiling), np.uint8))
         blueprints = [table[i] for i in chosen.tolist()]
         if len(blueprints) != len(tiling) or sum(len(b.groups) for b in blueprints) > room:
@@ -159,25 +147,21 @@ class ModuleField(Field):
         check_claim(weights, sum(blueprint.size for blueprint in blueprints))
         # A tensor is unpacked in one piece, which takes several times its own memory.
         check_claim(weights, 8 * max(max(blueprint.groups) for blueprint in table))
-        weights = read_weights(container.arrays, _groups(blueprints))
-        field = cls(frame, tiling, blueprints, _split(weights, blueprints))
+        sizes, trained = [b.size for b in blueprints], [True] * len(blueprints)
+        modules = cls(tiling, blueprints, read_weights(arrays, _groups(blueprints), sizes, trained))
         # A wrong argument that no constructor looks at shows here, not in the middle of a render.
         for tile in {blueprint: tile for tile, blueprint in enumerate(blueprints)}.values():
-            centre = field.tile_values()(tile, [np.zeros(1)] * len(tiling.shape))
-            if centre.size != len(frame.offset) or not np.isfinite(centre).all():
+            centre = modules.on_lattice(tile, [np.zeros(1)] * len(tiling.shape))
+            if centre.size != description.components or not np.isfinite(centre).all():
                 raise ValueError("a network does not give the signal's values")
-        return field
+        return modules
 
 
 def _groups(blueprints: Sequence[Blueprint]) -> np.ndarray:
     return np.array([length for blueprint in blueprints for length in blueprint.groups])
 
 
-def _split(weights: np.ndarray, blueprints: Sequence[Blueprint]) -> Sequence[Tensor]:
-    return torch.from_numpy(weights).split([blueprint.size for blueprint in blueprints])
-
-
-def _checked_blueprint(model: str, config: dict[str, Any], frame: Frame) -> Blueprint:
+def _checked_blueprint(model: str, config: dict[str, Any], description: Description) -> Blueprint:
     """Bound what a constructor may loop over. What it would allocate is checked by `size`."""
     if model not in MODELS:
         raise ValueError(f"it needs the model {model!r}, which this release lacks")
@@ -187,4 +171,4 @@ def _checked_blueprint(model: str, config: dict[str, Any], frame: Frame) -> Blue
         counts = [v for v in values if type(v) is int]
         if len(values) > MAX_DEPTH or not all(0 < count <= most for count in counts):
             raise ValueError(f"a network's {name} is impossible")
-    return Blueprint(model, len(frame.description.shape), len(frame.offset), config)
+    return Blueprint(model, len(description.shape), description.components, config)

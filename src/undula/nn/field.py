@@ -1,0 +1,72 @@
+"""A field as a PyTorch module."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from undula.fields import field, loading
+from undula.kernels import fused
+from undula.nn.modules import Modules, flat_state
+from undula.runtime.devices import in_turn
+
+
+class Field(nn.Module):
+    """A signal as a continuous function: `field(points)` maps (..., axes) to (..., channels).
+
+    The result is differentiable in the points and in the parameters. Those are `networks`, a
+    module for each tile, if it was fitted with `undula.nn` modules, and otherwise flat `weights`.
+    The rest (`render`, `report`, `save`, `mesh`, ...) is that of `numpy()`.
+    """
+
+    def __init__(self, fitted: field.Field) -> None:
+        super().__init__()
+        self._fitted, model = fitted, fitted.model.base
+        if isinstance(model, Modules):
+            self.networks = nn.ModuleList(model.assemble())
+        else:
+            self.weights = nn.Parameter(torch.tensor(model.weights), fitted.kind != "labels")
+
+    def _flat(self) -> Tensor:
+        return flat_state(self.networks) if "networks" in self._modules else self.weights
+
+    def forward(self, points: Tensor | np.ndarray) -> Tensor:
+        if not isinstance(points, Tensor):  # Python's floats are float64, and stay so.
+            points = torch.tensor(np.ascontiguousarray(points).reshape(np.shape(points)))
+        self._fitted.check_points(points.shape, points.is_complex())
+        device = next(self.parameters()).device
+        # Past 2^24 samples, float32 cannot tell neighbouring indices apart. MPS has nothing wider.
+        exact = torch.float32 if device.type == "mps" else torch.float64
+        with in_turn(device):
+            weights = self._flat().to(exact) if points.dtype == torch.float64 else self._flat()
+            return self._fitted.evaluate(points.to(exact).to(device), weights)
+
+    def numpy(self) -> field.Field:
+        """The field as it is now, with NumPy in and out. Later training leaves it alone."""
+        device, fitted = next(self.parameters()).device, self._fitted
+        with in_turn(device), torch.no_grad():
+            weights = self._flat().cpu().float().numpy()
+        if not np.array_equal(weights, fitted.model.weights):
+            fitted = fitted.with_weights(weights.copy())
+        return fitted if device.type == "cpu" else fitted.to(str(device))
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name not in dir(self._fitted):
+                raise
+        return getattr(self.numpy(), name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(n for n in dir(self._fitted) if n[0] != "_")})
+
+
+def load(path: str | os.PathLike[str]) -> Field:
+    """Open a field that `save` or `undula fit` wrote. Loading runs no code from the file."""
+    fitted = loading.open(path)
+    if fitted.model.kind == "tiled":  # So that the first rendering is as quick as any.
+        fused.evaluator()
+    return Field(fitted)
