@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from undula import UndulaError, signals
+from undula.signals.registry import PICTURE_SUFFIXES
 from undula.waves.latent import LatentImage
-from undula.waves.photos import IMAGE_SUFFIXES
 from undula.waves.pixels import from_bytes
 
 STRIPES = np.tile(np.array([0, 255], np.uint8)[:, None], (64, 32, 3))
@@ -41,4 +41,4 @@ def test_any_image_is_stored_and_decoded_without_nan(bundled, tmp_path, options)
 
 
 def test_every_listed_extension_can_be_read():
-    assert {".png", ".jpg", ".tif"} <= IMAGE_SUFFIXES <= set(signals.SUFFIXES)
+    assert {".png", ".jpg", ".tif"} <= set(PICTURE_SUFFIXES) <= set(signals.SUFFIXES)
