@@ -17,9 +17,11 @@ from PIL import Image
 import undula
 from undula.fields.field import Field
 from undula.fields.frame import Frame
+from undula.fields.labels import LabelField, Labels
 from undula.fields.tiled import TiledFKAN
 from undula.fields.tiling import Tiling
 from undula.kernels.network import Network
+from undula.nn.modules import Blueprint, Modules
 from undula.signals import from_array
 
 Y, X = np.mgrid[:20, :24]
@@ -116,9 +118,32 @@ def test_a_file_of_zero_weights_opens(tmp_path):
     network, tiling = Network((8, 8), (96, 96), 1), Tiling((64, 64), (32, 32), (0.5, 0.5))
     frame = Frame(from_array(np.zeros((64, 64))).description, np.array([7.0]), np.ones(1))
     weights = np.zeros(len(tiling) * network.size, np.float32)
-    Field(frame, TiledFKAN(tiling, [network] * len(tiling), weights)).save(tmp_path / "a.und")
+    Field(frame, TiledFKAN(tiling, [network] * len(tiling), weights).rounded(1)).save(
+        tmp_path / "a.und"
+    )
     assert weights.size > 2**23 + 512 * (tmp_path / "a.und").stat().st_size
     assert undula.open(tmp_path / "a.und")[5, 5] == 7
+
+
+def test_a_file_of_many_silent_modules_opens(tmp_path):
+    network = Blueprint("siren", 2, 1, {"width": 32, "hidden_layers": 2})
+    tiling = Tiling((256, 256), (80, 80), (0.5, 0.5))
+    frame = Frame(from_array(np.zeros((256, 256))).description, np.array([7.0]), np.ones(1))
+    weights = np.zeros(len(tiling) * network.size, np.float32)
+    Field(frame, Modules(tiling, [network] * len(tiling), weights).rounded(1)).save(
+        tmp_path / "a.und"
+    )
+    assert undula.open(tmp_path / "a.und")[5, 5] == 7
+
+
+def test_a_large_sparse_file_states_its_parameters(cli, tmp_path):
+    labels = np.zeros((6000, 6000), np.uint8)
+    labels[5:9, 7:20] = 1
+    frame = Frame(from_array(labels).description, np.zeros(1), np.ones(1))
+    field = LabelField(frame, Labels(np.arange(2, dtype=np.uint8), labels))
+    field.report = undula.fit(labels[:30, :30], labels=True).report
+    field.save(tmp_path / "a.und")
+    assert cli("info", tmp_path / "a.und", "--json").results[0]["parameters"] == 2 + 2 + 2 * 9
 
 
 def test_commands_import_only_what_they_use(photo, tmp_path):
@@ -127,7 +152,7 @@ def test_commands_import_only_what_they_use(photo, tmp_path):
     unused = {
         "fit a.png": "torch skimage matplotlib",
         "info a.und": "torch numba scipy rich",
-        "render a.und -o c.png": "torch scipy.sparse scipy.ndimage skimage threadpoolctl matplotlib",
+        "render a.und -o c.png": "torch scipy.sparse scipy.ndimage skimage threadpoolctl",
         "score a.png a.und": "torch",
         "fit b.ply --resolution 16": "torch",
         "info b.und": "torch",

@@ -11,10 +11,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from undula.fields import reference
 from undula.kernels import fused
 from undula.kernels.network import Job, Network, Points, Rounding, TrainingSet
 from undula.kernels.workspace import Workspace
-from undula.fields import reference
 from undula.nn import batched
 from undula.nn.soap import gram_schmidt
 

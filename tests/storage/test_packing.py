@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from undula.storage import coding
-from undula.storage.packing import CHUNK, NotRounded, Packed, pack, unpack
+from undula.storage.packing import CHUNK, Packed, pack, unpack
 
 lengths = st.lists(st.integers(0, 300), min_size=1, max_size=12).filter(any).map(np.array)
 seeds = st.integers(0, 999).map(np.random.default_rng)
@@ -27,10 +27,11 @@ def test_any_whole_numbers_come_back(lengths, rng, octaves):
 
 
 @given(lengths, seeds)
-def test_rounded_floats_come_back_exactly(lengths, rng):
-    spacings = rng.choice([2, 3], len(lengths)) * 2.0 ** rng.integers(-60, 20, len(lengths))
-    values = (draws(rng, lengths, 6) * spacings.repeat(lengths)).astype(np.float32)
-    np.testing.assert_array_equal(unpack(pack(values, lengths), lengths, np.float32), values)
+def test_multiples_come_back_times_their_step_sizes(lengths, rng):
+    odd, powers = rng.integers(2, size=len(lengths)), rng.integers(-60, 20, len(lengths))
+    numbers = draws(rng, lengths, 6)
+    found = unpack(pack(numbers, lengths, 2 * powers + odd), lengths, np.float32)
+    np.testing.assert_array_equal(found, numbers * ((1 + odd / 2) * 2.0**powers).repeat(lengths))
 
 
 @pytest.mark.parametrize("spread", [0.2, 0.5, 3, 40, 5000])
@@ -40,12 +41,7 @@ def test_the_size_is_near_the_entropy(spread):
     magnitudes = np.abs(numbers)
     tails = exact * np.exp(-(magnitudes - 1) / spread) * (1 - exact**2) / 2
     entropy = -np.log2(np.where(magnitudes == 0, 1 - exact, tails)).sum()
-    assert entropy < 8 * pack(numbers * 0.375, np.full(60, 500)).nbytes < 1.04 * entropy + 1600
-
-
-def test_floats_that_were_not_rounded_are_left_alone():
-    with pytest.raises(NotRounded):
-        pack(np.random.default_rng(0).normal(size=500).astype(np.float32), np.array([200, 300]))
+    assert entropy < 8 * pack(numbers, np.full(60, 500)).nbytes < 1.04 * entropy + 1600
 
 
 @pytest.mark.parametrize("cut", [(0, 0), (5, 9), (CHUNK, 2 * CHUNK), (9, 2 * CHUNK + 1)])

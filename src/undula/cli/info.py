@@ -65,7 +65,7 @@ def _outline(container: "Container", size: int) -> SimpleNamespace | None:
         if container.kind == "corrected":
             values = math.prod(description.shape) * description.components
             memory += values * np.dtype(header["counts"]).itemsize
-        report = header["report"] | {"tiles": counts, "parameters": None}
+        report = header["report"] | {"tiles": counts, "parameters": header.get("parameters")}
     else:
         return None
     heavy = memory > FREE_MEMORY + MEMORY_PER_BYTE * size

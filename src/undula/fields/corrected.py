@@ -94,7 +94,7 @@ class Corrected(Model):
         arrays["correction steps"] = self.steps
         for number, start in enumerate(range(0, flat.size, PART)):
             if (part := flat[start : start + PART]).any():
-                arrays[f"corrections {number}"] = pack(part.astype(float), _groups(len(part)))
+                arrays[f"corrections {number}"] = pack(part, _groups(len(part)))
         return header | {"inner": self.inner.kind, "counts": self.counts.dtype.name}, arrays
 
     @classmethod

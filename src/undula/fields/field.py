@@ -1,6 +1,7 @@
 """A field: a model, the frame that gives its outputs the source's units, and a report."""
 
 import copy
+import math
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,6 +24,8 @@ from undula.storage.container import Container, write_container
 
 FIGURES = "psnr", "ssim", "max_error", "iou", "coverage", "chamfer"
 """The entries of a report that hold only for the weights that they were measured on."""
+LARGE = 1 << 20
+"""Values from which a file states its parameter count, as counting may take much memory."""
 
 
 class Field:
@@ -221,6 +224,8 @@ class Field:
     def to_container(self, report: dict[str, Any]) -> Container:
         header, arrays = self.contents()
         header |= {"description": self.description.to_json(), "report": report}
+        if math.prod(self.shape) > LARGE:
+            header["parameters"] = self.parameter_count
         return Container(self.kind, header, self.frame.arrays() | arrays)
 
     @classmethod

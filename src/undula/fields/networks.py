@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from importlib import import_module
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from undula.fields.arrays import Array, add_rows, cast, like, namespace, split, 
 from undula.fields.model import Model
 from undula.fields.rendering import blend
 from undula.fields.tiling import Tiling
-from undula.fields.weights import PackedWeights
+from undula.fields.weights import Layout, PackedWeights, Rounded, weight_arrays
 from undula.signals import Grid
 from undula.signals.windows import Block
 
@@ -29,13 +30,26 @@ def one_blas_thread() -> AbstractContextManager[object]:
     return threadpool_limits(1, "blas")
 
 
+def layout_of(networks: Sequence[Any]) -> Layout:
+    trained = np.array([network.size > network.components for network in networks])
+    groups = [length for network in compress(networks, trained) for length in network.groups]
+    return Layout(np.array(groups, int), np.array([network.size for network in networks]), trained)
+
+
 class Networks(Model):
     def __init__(
-        self, tiling: Tiling, networks: Sequence[Any], weights: np.ndarray | PackedWeights
+        self,
+        tiling: Tiling,
+        networks: Sequence[Any],
+        weights: np.ndarray | PackedWeights,
+        whole: Rounded | None = None,
     ) -> None:
-        """Each network has a `size` and `components`. Their weights come end to end."""
+        """Each network has a `size`, `groups` and `components`. Their weights come end to end.
+
+        If they were rounded, `whole` has them as whole numbers and step sizes.
+        """
         self.tiling, self.networks, self._weights = tiling, list(networks), weights
-        self.tiles = tiling.counts
+        self.tiles, self.whole = tiling.counts, whole
         self._ends = np.cumsum([0, *(network.size for network in self.networks)])
 
     @abstractmethod
@@ -48,6 +62,15 @@ class Networks(Model):
 
     def with_weights(self, weights: np.ndarray) -> Self:
         return type(self)(self.tiling, self.networks, weights)
+
+    def rounded(self, fineness: float) -> Self:
+        weights, layout = self.weights.copy(), layout_of(self.networks)
+        whole = Rounded.relative(weights[layout.mask()], layout.groups, fineness)
+        weights[layout.mask()] = whole.values(layout.groups)
+        return type(self)(self.tiling, self.networks, weights, whole)
+
+    def weight_arrays(self) -> dict[str, np.ndarray]:
+        return weight_arrays(self._weights, layout_of(self.networks), self.whole)
 
     def tile_weights(self, tile: int) -> np.ndarray:
         return self._weights[self._ends[tile] : self._ends[tile + 1]]
@@ -83,7 +106,7 @@ class Networks(Model):
         """A tile's output (*lattice, components) on the product of local coordinates."""
         evaluate = partial(self.evaluate, self.networks[tile])
         if self.device != "cpu":
-            evaluate = partial(import_module("undula.runtime.devices").run, self.device, evaluate)
+            evaluate = partial(import_module("undula.nn.devices").run, self.device, evaluate)
         first, *rest = np.ix_(*(line.astype(dtype) for line in local))
         weights = self.tile_weights(tile).astype(dtype)
         rows = max(CHUNK // math.prod(map(len, local[1:])), 1)

@@ -8,9 +8,9 @@ import numpy as np
 from undula.fields import reference
 from undula.fields.arrays import Array
 from undula.fields.model import Contents
-from undula.fields.networks import Networks
+from undula.fields.networks import Networks, layout_of
 from undula.fields.tiling import Tiling
-from undula.fields.weights import read_weights, rounded, weight_arrays
+from undula.fields.weights import read_weights
 from undula.kernels.network import ARC, Network
 from undula.signals import Description
 from undula.storage.container import Container
@@ -38,27 +38,14 @@ class TiledFKAN(Networks):
 
         return on_lattice(self.networks[tile], self.tile_weights(tile), local)
 
-    def rounded(self, fineness: float) -> Self:
-        weights, groups, trained = self.weights.copy(), _groups(self.networks), self._trained()
-        weights[trained] = rounded(weights[trained], groups, fineness)
-        return self.with_weights(weights)
-
-    def _trained(self) -> np.ndarray:
-        """Which weights belong to tiles that are not constant."""
-        return np.repeat([bool(n.widths) for n in self.networks], np.diff(self._ends))
-
     def contents(self) -> Contents:
         table = sorted(set(self.networks), key=lambda n: (n.size, n.harmonics, n.widths))
         numbers = {network: number for number, network in enumerate(table)}
         chosen = np.array([numbers[n] for n in self.networks], np.min_scalar_type(len(table)))
-        weights, groups, trained = self.weights, _groups(self.networks), self._trained()
-        arrays = weight_arrays(weights[trained], groups)
-        if "weights" in arrays:
-            arrays["weights"] = weights
-        elif not trained.all():
-            arrays["constants"] = weights[~trained]
         header = {"networks": [[network.harmonics, network.widths] for network in table]}
-        return header | {"tiling": self.tiling.to_json()}, {"tile networks": chosen} | arrays
+        return header | {"tiling": self.tiling.to_json()}, {
+            "tile networks": chosen
+        } | self.weight_arrays()
 
     @classmethod
     def read(cls, container: Container, description: Description) -> Self:
@@ -79,10 +66,4 @@ class TiledFKAN(Networks):
         if arrays["tile networks"].shape != (len(tiling),):
             raise ValueError("its networks do not match its tiles")
         networks = [table[i] for i in arrays["tile networks"].tolist()]
-        sizes, trained = [n.size for n in networks], [bool(n.widths) for n in networks]
-        return cls(tiling, networks, read_weights(arrays, _groups(networks), sizes, trained))
-
-
-def _groups(networks: Sequence[Network]) -> np.ndarray:
-    """Those of the tiles that are not constant."""
-    return np.array([length for n in networks if n.widths for length in n.groups], np.int64)
+        return cls(tiling, networks, read_weights(arrays, layout_of(networks)))

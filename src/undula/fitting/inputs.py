@@ -18,7 +18,7 @@ from undula.fitting.checkpoint import Checkpoint
 from undula.fitting.distributed import DistributedExecutor
 from undula.fitting.driver import Fit, Progress, choose_threads, complete
 from undula.fitting.labels import LabelFit, exactness
-from undula.fitting.objective import SampleJudge
+from undula.fitting.objective import SampleScorer
 from undula.fitting.problem import Problem
 from undula.fitting.shapes.objective import ShapeInput
 from undula.fitting.sizing import file_size
@@ -96,7 +96,7 @@ class SignalInput:
                 raise UndulaError(f"The labels take {size:,} bytes; give at least that size.")
         problem = self.pose()
         fit = start_fit(problem, options, checkpoint, processes)
-        return complete(fit, options, self.fingerprint, SampleJudge(problem, options), progress)
+        return complete(fit, options, self.fingerprint, SampleScorer(problem, options), progress)
 
 
 Input = SignalInput | ShapeInput

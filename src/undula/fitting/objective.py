@@ -1,4 +1,4 @@
-"""The judge of a field that was fitted to samples."""
+"""Scoring and correcting a field that was fitted to samples."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ NO_GOAL = 1e-100
 
 
 @dataclass(frozen=True)
-class SampleJudge:
+class SampleScorer:
     problem: Problem
     options: FitOptions
     corrects: bool = True

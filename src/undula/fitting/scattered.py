@@ -22,7 +22,7 @@ from undula.fields.tiling import Span, Tiling
 from undula.fitting.driver import Progress, complete
 from undula.fitting.filling import fill, surface_through
 from undula.fitting.inputs import as_array
-from undula.fitting.objective import SampleJudge
+from undula.fitting.objective import SampleScorer
 from undula.fitting.problem import Problem
 from undula.fitting.samplers import GridSampler
 from undula.fitting.statistics import Statistics
@@ -76,7 +76,7 @@ def fit_points(
     problem = _PointProblem(base.statistics, frame, surface, base.goal, base.level, None, indices)
     fit = plan_samples(problem, parsed, lambda t: _PointSampler(problem, t, indices, targets))
     fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:24]
-    objective = SampleJudge(problem, parsed, corrects=False)
+    objective = SampleScorer(problem, parsed, corrects=False)
     return Module(complete(fit, parsed, fingerprint, objective, progress))
 
 

@@ -10,9 +10,8 @@ from undula.config.sizes import SLACK
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.frame import Frame
-from undula.fields.tiled import TiledFKAN
 from undula.fields.tiling import Tiling
-from undula.fitting.tiles import Tile
+from undula.fitting.tiles import Tile, joined
 from undula.kernels.network import Network
 from undula.storage.container import to_bytes
 
@@ -25,7 +24,7 @@ def bare_field(frame: Frame) -> Field:
     shape, components = frame.description.shape, frame.description.components
     weights = np.random.default_rng(0).random(components, np.float32)
     constant = Network((0,) * len(shape), (), components)
-    return Field(frame, TiledFKAN(Tiling.whole(shape), [constant], weights))
+    return Field(frame, joined(Tiling.whole(shape), [Tile(constant, weights, 0)]))
 
 
 def file_size(field: Field, options: FitOptions) -> int:

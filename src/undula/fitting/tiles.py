@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from undula.fields.networks import layout_of
 from undula.fields.tiled import TiledFKAN
 from undula.fields.tiling import Tiling
+from undula.fields.weights import Rounded
 from undula.fitting import tuning
 from undula.fitting.architectures import grow, harmonic_gains
 from undula.fitting.training_sets import BATCH
-from undula.kernels.network import Job, Network, Rounding, TrainingSet, snap
-from undula.storage.packing import estimate_bits
+from undula.kernels.network import Job, Network, Rounding, TrainingSet
+from undula.storage.packing import estimate_bits, nearest_exponents
 
 OUTPUT_RATE, WARM_UP = 0.35, 20
 """A factor on the output layer's learning rate, and the steps over which all rates rise."""
@@ -30,6 +33,8 @@ class Tile(NamedTuple):
     """A factor on its learning rate, halved whenever training goes wrong."""
     bits: float = 0.0
     """About what its weights take in the file, if training rounded them."""
+    exponents: Sequence[int] = ()
+    """Of each group's step size, if training rounded them."""
 
 
 class Task(NamedTuple):
@@ -68,7 +73,12 @@ class Attempt(NamedTuple):
 
 def joined(tiling: Tiling, tiles: Sequence[Tile]) -> TiledFKAN:
     networks, weights, *_ = zip(*tiles, strict=True)
-    return TiledFKAN(tiling, networks, np.concatenate(weights))
+    flat, layout = np.concatenate(weights), layout_of(networks)
+    exponents = [each for tile in compress(tiles, layout.trained) for each in tile.exponents]
+    if len(exponents) != len(layout.groups):
+        return TiledFKAN(tiling, networks, flat)
+    whole = Rounded.of(flat[layout.mask()], layout.groups, np.array(exponents, int))
+    return TiledFKAN(tiling, networks, flat, whole)
 
 
 def schedule(steps: int, rounded: bool) -> np.ndarray:
@@ -100,13 +110,12 @@ def _rounding(task: Task, rate_weight: float, units: np.ndarray, spread: float) 
     return Rounding(step_sizes, 0.5 * sizes, units, rate_weights, step_size_rates, radii)
 
 
-def _rounded(network: Network, weights: np.ndarray, step_sizes: np.ndarray) -> float:
-    """Round the weights in place. Returns about how many bits they take."""
+def _rounded(network: Network, weights: np.ndarray, sizes: np.ndarray) -> tuple[float, list[int]]:
+    """Round the weights in place. Returns about how many bits they take, and the exponents."""
     groups = np.array(network.groups)
-    each = snap(np.append(step_sizes, step_sizes[-1] / 2)).repeat(groups)
-    multiples = np.rint(weights / each)
-    weights[:] = multiples * each
-    return estimate_bits(multiples, groups)
+    whole = Rounded.of(weights, groups, nearest_exponents(np.append(sizes, sizes[-1] / 2)))
+    weights[:] = whole.values(groups) + 0 * weights  # What is not finite stays so.
+    return estimate_bits(whole.multiples, groups), whole.exponents.tolist()
 
 
 def prepare(
@@ -162,13 +171,15 @@ def prepare(
         with np.errstate(all="ignore"):
             trained = weights * scales
             trained[-network.components :] += mean
-            bits = _rounded(network, trained, rounding.step_sizes) if rounding else 0.0
+            bits, exponents = (
+                _rounded(network, trained, rounding.step_sizes) if rounding else (0.0, [])
+            )
             error = measure(network, trained)
         if (
             error + task.strictness * task.rate_weight * (bits - tile.bits) < tile.error
             and np.isfinite(trained).all()
         ):
-            return Tile(network, trained, error, tile.damping, bits)
+            return Tile(network, trained, error, tile.damping, bits, exponents)
         return (
             tile if error < 2 * tile.error and rounded else tile._replace(damping=tile.damping / 2)
         )

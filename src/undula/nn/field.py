@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from undula.fields import field, loading
 from undula.kernels import fused
+from undula.nn.devices import in_turn
 from undula.nn.modules import Modules, flat_state
-from undula.runtime.devices import in_turn
 
 
 class Field(nn.Module):

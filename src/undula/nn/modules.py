@@ -3,7 +3,7 @@
 import copy
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -15,17 +15,19 @@ from torch.func import functional_call
 
 from undula.fields.arrays import Array
 from undula.fields.model import Contents
-from undula.fields.networks import Networks
+from undula.fields.networks import Networks, layout_of
 from undula.fields.tiling import Tiling
-from undula.fields.weights import read_weights, rounded, weight_arrays
+from undula.fields.weights import read_weights
+from undula.nn.devices import run
 from undula.nn.registry import MODELS, model_class
-from undula.runtime.devices import run
 from undula.signals import Description
 from undula.storage.container import Container
 from undula.storage.packing import check_claim
 
 MAX_NUMBER, MAX_DEPTH, MAX_BLUEPRINTS, FREE_TENSORS = 8192, 32, 256, 4096
 """Limits on what a file may claim, far above what fitting makes."""
+TENSORS_PER_BYTE = 256
+"""Tensors of zeros, as in the constant tiles of a sparse signal, take next to nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,12 +121,9 @@ class Modules(Networks):
     def size(self) -> int:
         return len(self.networks) * (len(set(self.networks)) > 1) + int(self._ends[-1])
 
-    def rounded(self, fineness: float) -> Self:
-        return self.with_weights(rounded(self.weights, _groups(self.networks), fineness))
-
     def contents(self) -> Contents:
         numbers = {blueprint: i for i, blueprint in enumerate(dict.fromkeys(self.networks))}
-        arrays = weight_arrays(self.weights, _groups(self.networks))
+        arrays = self.weight_arrays()
         if len(numbers) > 1:
             arrays["tile networks"] = np.array([numbers[b] for b in self.networks], np.uint8)
         table = [[blueprint.model, blueprint.config] for blueprint in numbers]
@@ -136,7 +135,7 @@ class Modules(Networks):
         stored = container.header["networks"]
         arrays = container.arrays
         weights = arrays["packed weights" if "packed weights" in arrays else "weights"]
-        room = FREE_TENSORS + 2 * weights.nbytes  # A tensor costs some 6 bits besides its values.
+        room = FREE_TENSORS + TENSORS_PER_BYTE * weights.nbytes
         if not 0 < len(stored) <= MAX_BLUEPRINTS or len(tiling) > room:
             raise ValueError("its networks do not match its tiles")
         table = [_checked_blueprint(model, config, description) for model, config in stored]
@@ -144,21 +143,15 @@ class Modules(Networks):
         blueprints = [table[i] for i in chosen.tolist()]
         if len(blueprints) != len(tiling) or sum(len(b.groups) for b in blueprints) > room:
             raise ValueError("its networks do not match its tiles")
-        check_claim(weights, sum(blueprint.size for blueprint in blueprints))
         # A tensor is unpacked in one piece, which takes several times its own memory.
         check_claim(weights, 8 * max(max(blueprint.groups) for blueprint in table))
-        sizes, trained = [b.size for b in blueprints], [True] * len(blueprints)
-        modules = cls(tiling, blueprints, read_weights(arrays, _groups(blueprints), sizes, trained))
+        modules = cls(tiling, blueprints, read_weights(arrays, layout_of(blueprints)))
         # A wrong argument that no constructor looks at shows here, not in the middle of a render.
         for tile in {blueprint: tile for tile, blueprint in enumerate(blueprints)}.values():
             centre = modules.on_lattice(tile, [np.zeros(1)] * len(tiling.shape))
             if centre.size != description.components or not np.isfinite(centre).all():
                 raise ValueError("a network does not give the signal's values")
         return modules
-
-
-def _groups(blueprints: Sequence[Blueprint]) -> np.ndarray:
-    return np.array([length for blueprint in blueprints for length in blueprint.groups])
 
 
 def _checked_blueprint(model: str, config: dict[str, Any], description: Description) -> Blueprint:

@@ -1,7 +1,6 @@
-"""Lossless packing of floats that were rounded, in chunks that unpack apart.
+"""Packing whole multiples of step sizes, in chunks that unpack apart.
 
-A group's values are whole multiples of a *spacing*: 1 or 3 times a power of two. The spacing is
-found from the values themselves, so a field needs no state but its weights.
+Each group has one *step size*, 1 or 3 times a power of two, which its *exponent* names.
 """
 
 from bisect import bisect
@@ -15,43 +14,43 @@ from undula.storage import coding
 CHUNK = 1 << 15
 """A chunk has the groups that start in one run of this many values."""
 GROUP_BITS = 6
-"""About what a group's class and spacing take."""
-MOST_SHARE = 0.75
-"""Of the bits that the values have as floats."""
+"""About what a group's class and step size take."""
 FREE_CLAIM, WEIGHTS_PER_BYTE = 1 << 23, 512
 """What a file may claim. A trained network has a few weights in a byte, and zeros pack tighter."""
 
 
-class NotRounded(Exception):
-    pass
-
-
 class _Chunk(NamedTuple):
     values: slice
+    groups: slice
     lengths: np.ndarray
 
 
-def pack(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Flat values as bytes. Raises NotRounded if they would take about as much as floats."""
-    coded, bits = [], 0.0
+def step_sizes(exponents: np.ndarray) -> np.ndarray:
+    """Exponents 0, 1, 2, 3, ... stand for 1, 1.5, 2, 3, ..."""
+    return np.ldexp(1 + (exponents & 1) / 2, exponents >> 1)
+
+
+def nearest_exponents(sizes: np.ndarray) -> np.ndarray:
+    return np.rint(2 * np.log2(sizes)).astype(np.int64)
+
+
+def pack(
+    numbers: np.ndarray, lengths: np.ndarray, exponents: np.ndarray | None = None
+) -> np.ndarray:
+    """Flat whole numbers, and their groups' exponents if the step sizes are not 1, as bytes."""
+    coded, exponents = [], (0 * lengths if exponents is None else exponents)[lengths > 0]
     for chunk in _chunks(lengths):
-        part = values[chunk.values].astype(np.float64)
-        if not np.isfinite(part).all():
-            raise NotRounded
-        multiples, exponents = _factor(part, chunk.lengths)
-        bits += coding.estimate_bits(multiples, chunk.lengths)
-        most = MOST_SHARE * 8 * values.itemsize * chunk.values.stop
-        if bits > most or np.abs(multiples).max() >= coding.LARGEST:
-            raise NotRounded
-        middle = int(np.median(exponents))
-        numbers = np.concatenate([[middle], exponents - middle, multiples.astype(np.int64)])
-        coded.append(coding.encode(numbers, np.r_[1, len(exponents), chunk.lengths]))
+        multiples, own = numbers[chunk.values].astype(np.int64), exponents[chunk.groups]
+        used = np.logical_or.reduceat(multiples != 0, chunk.lengths.cumsum() - chunk.lengths)
+        middle = int(np.median(own[used])) if used.any() else 0
+        entries = np.concatenate([[middle], (own - middle) * used, multiples])
+        coded.append(coding.encode(entries, np.r_[1, len(own), chunk.lengths]))
     sizes = np.array([len(part) for part in coded[:-1]], "<u4")
     return np.frombuffer(b"".join([sizes.tobytes(), *coded]), np.uint8)
 
 
 class Packed:
-    """The inverse of `pack`, as an array to slice. A chunk is decoded when it is first read."""
+    """What `pack` stored, times its step sizes, to slice. A chunk is decoded when first read."""
 
     def __init__(self, packed: np.ndarray, lengths: np.ndarray, dtype: type[np.floating]) -> None:
         check_claim(packed, int(lengths.sum()), CHUNK // 4)
@@ -77,7 +76,7 @@ class Packed:
             numbers = coding.decode(data, np.r_[1, len(lengths), lengths])
             middle, exponents, multiples = np.split(numbers, [1, len(lengths) + 1])
             with np.errstate(all="raise", under="ignore"):
-                values = multiples * _spacings(middle + exponents, lengths)
+                values = multiples * step_sizes(middle + exponents).repeat(lengths)
                 self._decoded[n] = values.astype(self._dtype)
         return self._decoded[n]
 
@@ -93,7 +92,7 @@ def check_claim(packed: np.ndarray, count: int, per_byte: int = WEIGHTS_PER_BYTE
 
 
 def estimate_bits(multiples: np.ndarray, lengths: np.ndarray) -> float:
-    """About what `pack` needs for values that are these multiples of their spacings."""
+    """About what `pack` needs for values that are these multiples of their step sizes."""
     return coding.estimate_bits(multiples, lengths) + GROUP_BITS * len(lengths)
 
 
@@ -102,22 +101,5 @@ def _chunks(lengths: np.ndarray) -> Iterator[_Chunk]:
     starts = lengths.cumsum() - lengths
     firsts = np.flatnonzero(np.diff(starts // CHUNK, prepend=-1))
     for first, members in zip(firsts, np.split(lengths, firsts[1:]), strict=False):
-        yield _Chunk(slice(starts[first], starts[first] + members.sum()), members)
-
-
-def _spacings(exponents: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Exponents 0, 1, 2, 3, ... stand for 1, 1.5, 2, 3, ..."""
-    return np.ldexp(1 + (exponents & 1) / 2, exponents >> 1).repeat(lengths)
-
-
-def _factor(values: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The values as multiples of each group's widest spacing, and that spacing's exponent."""
-    starts = lengths.cumsum() - lengths
-    fractions, powers = np.frexp(values)
-    digits = np.ldexp(fractions, 53).astype(np.int64)
-    lowest = np.where(digits != 0, powers - 54 + np.frexp(digits & -digits)[1], 9999)
-    powers = np.minimum.reduceat(lowest, starts).astype(np.int64)
-    exponents = 2 * powers + 3 * np.logical_and.reduceat(digits % 3 == 0, starts)
-    empty = powers == 9999
-    exponents[empty] = 0 if empty.all() else int(np.median(exponents[~empty]))
-    return values / _spacings(exponents, lengths), exponents
+        values = slice(starts[first], starts[first] + members.sum())
+        yield _Chunk(values, slice(first, first + len(members)), members)

@@ -35,7 +35,7 @@ STRAY_COST = 10
 """Of a wrong cell away from the surface or in a thin part: a speck, a bubble or a hole."""
 FIRST_LOSS = 0.01
 """About the squared error, in cells, that a first round leaves."""
-RATE, PRICED_RATE = 0.5, 0.35
+RATE, ROUNDING_RATE = 0.5, 0.35
 """Factors on the learning rate of images."""
 
 
@@ -133,7 +133,7 @@ class ShapeSampler:
         return Tile(network, np.array([DEEP if inside else -DEEP], np.float32), error)
 
     def attempt(self, task: Task) -> Attempt:
-        """The task's price is a share of the training loss, for each weight."""
+        """The task's rate weight is a share of the training loss, for each weight."""
         index, tile, rng = task.number, task.tile, np.random.default_rng([*task.seed, 1])
         record = self.records[index]
         patch = _Patch(self.tiling[index], self.voxels, self.band, record.members)
@@ -158,7 +158,7 @@ class ShapeSampler:
                 rate_weight=task.rate_weight * loss / task.network.size, strictness=0
             )
         attempt = prepare(task, training_set, measure, len(patch.cells))
-        attempt.job.rates[:] *= PRICED_RATE if task.rate_weight else RATE
+        attempt.job.rates[:] *= ROUNDING_RATE if task.rate_weight else RATE
         return attempt
 
     def _depths(self, points: np.ndarray) -> np.ndarray:
