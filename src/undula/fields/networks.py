@@ -73,7 +73,8 @@ class Networks(Model):
         return weight_arrays(self._weights, layout_of(self.networks), self.whole)
 
     def tile_weights(self, tile: int) -> np.ndarray:
-        return self._weights[self._ends[tile] : self._ends[tile + 1]]
+        weights = vars(self).get("weights", self._weights)  # All of them, if they are decoded.
+        return weights[self._ends[tile] : self._ends[tile + 1]]
 
     def constants(self) -> np.ndarray:
         """Each tile's single output, or NaN if it varies."""
