@@ -166,3 +166,10 @@ def test_commands_import_only_what_they_use(photo, tmp_path):
         )
         run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
         assert run.returncode == 0, (command, run.stderr.decode())
+
+
+def test_every_kind_has_two_derivatives(path):
+    module = undula.load(path)
+    points = torch.tensor(points_in(module)[:4], requires_grad=True)
+    assert torch.autograd.gradcheck(module, points)
+    assert torch.autograd.gradgradcheck(module, points)

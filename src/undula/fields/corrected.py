@@ -79,12 +79,13 @@ class Corrected(Model):
 
         def on_lattice(piece: int, local: Sequence[np.ndarray]) -> np.ndarray:
             along = zip(pieces[piece], local, shape, strict=True)
-            sides = [_sides(span.position(line), size) for span, line, size in along]
-            values = self.counts[*(slice(a[0], b[-1] + 1) for (a, _), (b, _) in sides)] * self.steps
-            for axis, side in enumerate(sides):
-                first, column = side[0][0][0], (-1, *[1] * (len(shape) - axis))
-                values = sum(values.take(at - first, axis) * s.reshape(column) for at, s in side)
-            return values
+            sides = [_sides(span.position(line).round(10), size) for span, line, size in along]
+            values = self.counts[*(slice(a[0], b[-1] + 1) for (a, _), (b, _) in sides)]
+            for axis, ((below, _), (above, share)) in enumerate(sides):
+                low, high = (values.take(at - below[0], axis) for at in (below, above))
+                share = share.reshape(-1, *[1] * (len(shape) - axis))
+                values = low * (1 - share) + high * share if share.any() else low
+            return values * self.steps
 
         with ThreadPoolExecutor(threads) as pool:
             blend(pieces, on_lattice, grid, block, out, pool)
