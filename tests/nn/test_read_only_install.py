@@ -6,7 +6,7 @@ import sys
 
 MODULE = """
 from numba import float32
-from undula.kernels.fused import compile_kernel
+from undula.kernels.compiling import compile_kernel
 
 def double(x):
     return 2 * x

@@ -1,16 +1,13 @@
 """The kernel's entry points: train, evaluate or differentiate a tile. All release the GIL."""
 
-import hashlib
-import logging
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import float32, float64, from_dtype, int32, int64, njit, uint8
-from numba.core import event
+from numba import float32, float64, from_dtype, int32, int64, uint8
 
 from undula.kernels import passes, rounding, soap
+from undula.kernels.compiling import compile_kernel, source_digest
 from undula.kernels.matrices import ADD, SET, row
 from undula.kernels.network import (
     LAYER_STRIDE,
@@ -29,7 +26,6 @@ from undula.kernels.network import (
 from undula.kernels.simd import LANES, routine
 from undula.kernels.workspace import LAYER, Workspace
 
-_log = logging.getLogger("undula")
 _LAYERS, _WEIGHTS, _TABLE = from_dtype(LAYER)[::1], float32[::1], float32[:, ::1]
 _LIST, _NONE = float64[::1], np.empty(0)
 _UNROUNDED = Rounding(_NONE, _NONE, _NONE.astype(np.float32), _NONE, _NONE, _NONE)
@@ -115,57 +111,10 @@ def _enter(layers: Any, axes: int, weights: np.ndarray) -> None:
             ones[j] = 1.0
 
 
-class _Notice(event.Listener):
-    """Says why a call takes long. Numba raises the event only when its cache has no answer."""
-
-    def __init__(self, what: str, how_often: str) -> None:
-        self.text = f"Compiling the {what} kernel for this processor; {how_often}."
-
-    def on_start(self, _: Any) -> None:
-        if self.text:
-            _log.warning(self.text)
-        self.text = ""
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
-def compile_kernel(what: str, function: Any, *arguments: Any, **options: Any) -> Any:
-    """Compile for these argument types, and keep the result if Numba has a folder for it.
-
-    A shared temporary folder is no stand-in: whoever can write to a cache can run code here.
-    """
-    kernel, how_often = (
-        njit(nogil=True, error_model="numpy", **options)(function),
-        "this is done once",
-    )
-    try:
-        kernel.enable_caching()
-    except RuntimeError:
-        how_often = "set NUMBA_CACHE_DIR to a folder that you can write to do this only once"
-    with event.install_listener("numba:compile", _Notice(what, how_often)):
-        try:
-            kernel.compile(arguments)
-        except OSError:  # A full disk stops the cache's write, which comes last.
-            if not kernel.signatures:
-                raise
-    kernel.disable_compile()
-    return kernel
-
-
-def _source_digest() -> str:
-    """Numba's cache watches an entry point's own file and its closure, but not what it calls.
-
-    So each entry point closes over this digest of the whole kernel.
-    """
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-
 @cache
 def trainer() -> Any:
     """The compiled training loop. Call it before starting a clock or a thread."""
-    digest = _source_digest()
+    digest = source_digest()
 
     def run(
         layers: Any,
@@ -251,7 +200,7 @@ def trainer() -> Any:
 @cache
 def evaluator() -> Any:
     """The compiled forward pass. Call it before starting a clock or a thread."""
-    digest = _source_digest()
+    digest = source_digest()
 
     def run(
         layers: Any,
@@ -288,7 +237,7 @@ def evaluator() -> Any:
 @cache
 def differentiator() -> Any:
     """The compiled forward and backward passes. Call it before starting a clock or a thread."""
-    digest = _source_digest()
+    digest = source_digest()
 
     def run(
         layers: Any,

@@ -1,4 +1,4 @@
-"""A vector of 16 floats as a Numba type.
+"""A vector of 64 bytes as a Numba type.
 
 LLVM's vectoriser gives up on loops as short as a tile's, so the kernel says what it wants. LLVM
 splits the vector into as many registers as the processor needs: one with AVX-512, two with AVX2,
@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.polynomial import Chebyshev, Polynomial
 
-LANES = 16
+LANES, DOUBLE_LANES = 16, 8
 FLOAT, INT32, INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
 
@@ -26,21 +26,25 @@ Typed = tuple[Any, Callable[..., Any]]
 """What an intrinsic returns: its signature and its code generator."""
 
 # Inner routines allocate nothing, so they do without reference counts and Python wrappers.
-routine = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_OPTIONS = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+routine = njit(error_model="numpy", **_OPTIONS)
+inlined = njit(error_model="numpy", forceinline=True, **_OPTIONS)
 
 
 class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("undula.vector")
+    def __init__(self, element: Any) -> None:
+        self.element, self.lanes = element, 512 // element.bitwidth
+        super().__init__(f"undula.vector({element})")
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: _VectorType) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        element = manager.lookup(numba_type.element).get_value_type()
+        super().__init__(manager, numba_type, ir.VectorType(element, numba_type.lanes))
 
 
-_vector = _VectorType()
+_vector = _VectorType(types.float32)
 
 
 def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, picks: list[int]) -> ir.Value:
@@ -48,7 +52,7 @@ def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, picks: list[int]) -
 
 
 def broadcast(builder: ir.IRBuilder, scalar: ir.Value, width: int) -> ir.Value:
-    empty = ir.Constant(ir.VectorType(FLOAT, width), ir.Undefined)
+    empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
     return shuffle(builder, builder.insert_element(empty, scalar, INT32(0)), empty, [0] * width)
 
 
@@ -66,12 +70,22 @@ def address(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, width: in
 
 
 def _as_vectors(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> list[ir.Value]:
+    element, lanes = signature.return_type.element, signature.return_type.lanes
     return [
         value
-        if kind == _vector
-        else broadcast(builder, context.cast(builder, value, kind, types.float32), LANES)
+        if isinstance(kind, _VectorType)
+        else broadcast(builder, context.cast(builder, value, kind, element), lanes)
         for value, kind in zip(args, signature.args, strict=True)
     ]
+
+
+def _place(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+    """The address of a vector, from a pointer or a contiguous array, and a flat index."""
+    kind, start = signature.args[0], args[0]
+    if isinstance(kind, types.Array):
+        start = context.make_array(kind)(context, builder, start).data
+    lanes = context.get_value_type(_VectorType(kind.dtype))
+    return builder.bitcast(builder.gep(start, [args[1]]), lanes.as_pointer())
 
 
 @intrinsic
@@ -80,19 +94,40 @@ def splat(_: Any, scalar: Any) -> Typed:
 
 
 @intrinsic
-def load(_: Any, pointer: Any, index: Any) -> Typed:
+def load(_: Any, source: Any, index: Any) -> Typed:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return builder.load(address(builder, args[0], args[1], LANES), align=4)
+        return builder.load(_place(context, builder, signature, args), align=4)
 
-    return _vector(pointer, types.int64), generate
+    return _VectorType(source.dtype)(source, types.int64), generate
 
 
 @intrinsic
-def store(_: Any, pointer: Any, index: Any, value: Any) -> Typed:
+def store(_: Any, target: Any, index: Any, value: Any) -> Typed:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        builder.store(args[2], address(builder, args[0], args[1], LANES), align=4)
+        builder.store(args[2], _place(context, builder, signature, args), align=4)
 
-    return types.void(pointer, types.int64, value), generate
+    return types.void(target, types.int64, value), generate
+
+
+@intrinsic
+def pointer(_: Any, array: Any) -> Typed:
+    """To a contiguous array's data. Indexing it skips the test for negative indices."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
+def relu(_: Any, value: Any) -> Typed:
+    """Of whole numbers."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        zero = ir.Constant(args[0].type, None)
+        return builder.select(builder.icmp_signed(">", args[0], zero), args[0], zero)
+
+    return value(value), generate
 
 
 @intrinsic
@@ -106,34 +141,45 @@ def total(_: Any, value: Any) -> Typed:
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         (part,) = args
+        add = builder.fadd if isinstance(value.element, types.Float) else builder.add
         while (half := part.type.count // 2) > 0:
             low, high = (shuffle(builder, part, part, [*range(i, i + half)]) for i in (0, half))
-            part = builder.fadd(low, high)
+            part = add(low, high)
         return builder.extract_element(part, INT32(0))
 
-    return types.float32(value), generate
+    return value.element(value), generate
 
 
-def _define(operation: Callable[..., Any], instruction: str) -> None:
-    """Give vectors an arithmetic operator. Scalars broadcast, and a * b + c may fuse."""
+def _define(operation: Callable[..., Any], on_floats: str, on_integers: str) -> None:
+    """Give vectors an arithmetic operator. Scalars broadcast.
+
+    In float32, a * b + c may fuse. In float64 it may not, so that every processor agrees.
+    """
 
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Typed:
+        result = a if isinstance(a, _VectorType) else b
+        instruction = on_floats if isinstance(result.element, types.Float) else on_integers
+
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
             operands = _as_vectors(context, builder, signature, args)
-            return getattr(builder, instruction)(*operands, flags=["contract"])
+            return getattr(builder, instruction)(
+                *operands, flags=["contract"] * (result == _vector)
+            )
 
-        return _vector(a, b), generate
+        return result(a, b), generate
 
     @overload(operation, inline="always", strict=False)
     def _(a: Any, b: Any) -> Any:
-        return (lambda a, b: apply(a, b)) if _vector in (a, b) else None
+        takes_vector = isinstance(a, _VectorType) or isinstance(b, _VectorType)
+        return (lambda a, b: apply(a, b)) if takes_vector else None
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define(operator.add, "fadd", "add")
+_define(operator.sub, "fsub", "sub")
+_define(operator.mul, "fmul", "mul")
+_define(operator.truediv, "fdiv", "")
+_define(operator.rshift, "", "ashr")
 
 
 def _in_squares(function: Callable[[np.ndarray], np.ndarray]) -> list[float]:

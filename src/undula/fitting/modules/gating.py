@@ -13,7 +13,7 @@ import torch
 from numba import float32, njit
 from torch import Tensor
 
-from undula.kernels.fused import compile_kernel
+from undula.kernels.compiling import compile_kernel
 
 ONE, LOG_2, LOG2_E = np.float32(1), np.float32(math.log(2)), np.float32(math.log2(math.e))
 SATURATED = np.float32(30)
