@@ -11,8 +11,8 @@ from pathlib import Path
 import undula
 from undula import signals
 from undula.fields.grids import View, format_shape
+from undula.fields.metrics import psnr
 from undula.fitting.batch import find_inputs
-from undula.signals.metrics import psnr
 
 print("| file | samples | reached | PSNR | as written | parameters | seconds |")
 print("| --- " * 7 + "|")

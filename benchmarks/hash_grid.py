@@ -17,8 +17,8 @@ from skimage import data
 from torch import Tensor, nn
 from torch.nn import functional
 
+from undula.fields.metrics import psnr
 from undula.runtime.threads import LinearAsConvolution
-from undula.signals.metrics import psnr
 
 
 @dataclass(frozen=True)

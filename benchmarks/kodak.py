@@ -15,8 +15,8 @@ from PIL import Image
 
 from undula.config import FitOptions
 from undula.evaluation.trials import dct_trial
+from undula.fields.metrics import psnr, ssim
 from undula.fitting.inputs import open_input
-from undula.signals.metrics import psnr, ssim
 
 
 def fit(image: np.ndarray, **options: object) -> dict:

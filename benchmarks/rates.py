@@ -15,9 +15,9 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 from PIL import Image
 
 from undula import signals
+from undula.fields.metrics import peak_of, psnr
 from undula.formats.meshes import read_shape
 from undula.shapes import Mesh, score
-from undula.signals.metrics import peak_of, psnr
 
 Curve = list[tuple[float, float]]
 """Sizes, and the quality at each."""

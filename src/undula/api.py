@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +11,6 @@ from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.files import SetAside, claiming
-from undula.fitting import distributed
 from undula.fitting.batch import Paths, check_name, plan_outputs
 from undula.fitting.checkpoint import Checkpoint
 from undula.fitting.driver import Interrupted, Progress, choose_threads
@@ -99,13 +99,14 @@ def fit_files(
         if len(outputs) == 1:
             (source,) = outputs
             if processes and not processes.leads:
-                distributed.assist(processes, choose_threads(parsed), lambda: pose(source))
+                _assist(processes, choose_threads(parsed), cache(lambda: pose(source)))
                 return outputs
             try:
                 save(source, processes)
             finally:
                 if processes:
-                    distributed.dismiss(processes)
+                    with suppress(RuntimeError):  # Ctrl-C has ended the others already.
+                        processes.from_leader(None)
             return outputs
         share = slice(processes.rank, None, processes.count) if processes else slice(None)
         for source in list(outputs)[share]:
@@ -155,6 +156,15 @@ def _fit_file(
         if ended:
             checkpoint.discard()
     return Saved(field, output, resumed=checkpoint.recalled)
+
+
+def _assist(processes: "Processes", threads: int, pose: Callable[[], Problem]) -> None:
+    """Carry out the leader's orders, for tiles or for chunks, until it sends none."""
+    order: Any
+    while order := processes.from_leader(None):
+        if order.fingerprint != pose().statistics.fingerprint:
+            raise UndulaError("The machines hold different inputs; give each the same file.")
+        order.assist(pose(), processes, threads)
 
 
 @contextmanager

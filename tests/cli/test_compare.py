@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import undula
+from undula.fields.metrics import psnr
 from undula.fitting.inputs import SignalInput
-from undula.signals.metrics import psnr
 
 BUDGET = "--models", "fkan,siren", "--params", 600, "--epochs", 5
 

@@ -8,7 +8,7 @@ from PIL import Image
 from skimage import data
 
 from undula.cli import main
-from undula.signals.metrics import psnr
+from undula.fields.metrics import psnr
 from undula.storage.container import read_container
 from undula.waves import HiddenWaves, ModelConfig
 from undula.waves.latent import LatentImage

@@ -9,7 +9,7 @@ from scipy.interpolate import griddata
 
 import undula
 from undula import signals
-from undula.signals.metrics import psnr
+from undula.fields.metrics import psnr
 
 DATA = Path(os.environ.get("UNDULA_DATA", "/nonexistent"))
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="UNDULA_DATA is not set")

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from undula.config import FitOptions
 from undula.evaluation.dct import CosineBands
+from undula.fields.metrics import psnr
 from undula.fitting.inputs import read_signal
 from undula.fitting.problem import Problem
 from undula.fitting.statistics import Statistics
-from undula.signals.metrics import psnr
 
 
 def bands_of(array, **options):

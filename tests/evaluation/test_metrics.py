@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from undula.fields.metrics import psnr, ssim
 from undula.signals import windows
-from undula.signals.metrics import psnr, ssim
 
 
 @pytest.mark.parametrize("block", [2**21, 100])

@@ -13,11 +13,11 @@ import undula
 from undula import signals
 from undula.config import FitOptions
 from undula.fields.grids import View
+from undula.fields.metrics import psnr, ssim
 from undula.fitting import checkpoint
 from undula.fitting.inputs import open_input
 from undula.fitting.planner import Planner
 from undula.signals import windows
-from undula.signals.metrics import psnr, ssim
 
 
 @pytest.fixture

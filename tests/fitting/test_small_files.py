@@ -15,8 +15,8 @@ from scipy.ndimage import gaussian_filter
 import undula
 from undula.config.sizes import parse_size
 from undula.fields import reference
+from undula.fields.metrics import deviations, psnr
 from undula.signals import from_array
-from undula.signals.metrics import deviations, psnr
 from undula.storage import coding
 from undula.waves import HiddenWaves
 from undula.waves.latent import LatentImage

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from undula.errors import UndulaError
+from undula.fields.metrics import psnr, ssim
 from undula.signals import Signal, from_array
-from undula.signals.metrics import psnr, ssim
 from undula.storage.container import read_container
 from undula.waves import windows
 from undula.waves.latent import LatentImage

@@ -57,7 +57,7 @@ class Gallery:
     def planes(self) -> dict[str, Any]:
         """The overview, the crops and the error maps of a signal with two or more axes."""
         errors = {name: self._error(values) for name, values in self.sections.items()}
-        top = max(float(np.percentile(list(errors.values()), 99)), 1e-6 * self.problem.peak)
+        top = max(float(np.percentile(list(errors.values()), 99)), 1e-6 * self.problem.peaks.max())
         overview = self._pixels(self.source)
         inside = overview[self.window][2:-2, 2:-2].copy()
         overview[self.window] = 255, 214, 0

@@ -15,6 +15,7 @@ from undula.config import FitOptions
 from undula.evaluation.dct import CosineBands
 from undula.evaluation.spectrum import learned_spectrum
 from undula.fields.field import Field
+from undula.fields.metrics import decibels, ssim
 from undula.files import replacing
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.inputs import Input, finished_field
@@ -22,7 +23,6 @@ from undula.fitting.modules.published import in_training
 from undula.fitting.modules.variants import variant_config
 from undula.fitting.problem import Problem
 from undula.nn.modules import Modules
-from undula.signals.metrics import decibels, ssim
 
 Record = dict[str, Any]
 """A trial's entry in results.json."""
@@ -99,7 +99,7 @@ def dct_trial(
     record = {
         "model": "dct",
         "psnr": decibels(1.0, float(errors.mean())),
-        "ssim": ssim(problem.samples, rendered, problem.peak, problem.ordinary),
+        "ssim": ssim(problem.samples, rendered, problem.peaks, problem.ordinary),
         "reached": problem.goal and problem.goal.excess(errors) <= 1,
         "parameters": int(bands.sizes[kept]),
         "trained_parameters": 0,

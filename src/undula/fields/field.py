@@ -93,7 +93,7 @@ class Field:
     def __call__(self, points: Any) -> np.ndarray:
         points = np.asarray(points)
         self.check_points(points.shape, points.dtype.kind not in "biuf")
-        return self.evaluate(points.astype(np.float64), self.model.weights.astype(np.float64))
+        return self.evaluate(points.astype(np.float64), self.model.weights_for_arrays)
 
     def check_points(self, shape: Sequence[int], unreal: bool) -> None:
         axes = len(self.description.shape)

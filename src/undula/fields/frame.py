@@ -100,5 +100,4 @@ def _neighbours(description: Description, value: np.generic) -> np.ndarray:
     """The next values below and above that the source can hold. At an end, the value itself."""
     if value.dtype.kind == "f" and not description.levels:
         return description.cast(np.nextafter(value, np.array([-np.inf, np.inf], value.dtype)))
-    unit = abs(description.levels.slope) if description.levels else 1
-    return description.cast(value.item() + np.array([-unit, unit], float))
+    return description.cast(value.item() + np.array([-1, 1]) * description.unit)

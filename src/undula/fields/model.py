@@ -16,6 +16,9 @@ Contents = tuple[dict[str, Any], dict[str, np.ndarray]]
 """Entries of a file: for the header, and as arrays."""
 
 HOMES = {
+    "series": "undula.fields.series.model",
+    "sum": "undula.fields.summed",
+    "samples": "undula.fields.exact",
     "tiled": "undula.fields.tiled",
     "corrected": "undula.fields.corrected",
     "labels": "undula.fields.labels",
@@ -60,6 +63,11 @@ class Model(ABC):
     @abstractmethod
     def weights(self) -> np.ndarray:
         """What training may change: flat, float32."""
+
+    @property
+    def weights_for_arrays(self) -> np.ndarray:
+        """What `at` needs of its own weights, in float64."""
+        return self.weights.astype(np.float64)
 
     @abstractmethod
     def with_weights(self, weights: np.ndarray) -> Self: ...

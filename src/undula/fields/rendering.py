@@ -29,6 +29,14 @@ def default_threads() -> int:
     return (limit.isdecimal() and int(limit)) or cores or 1
 
 
+def in_parallel(function: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
+    """In order. Ctrl-C waits only for the calls that have begun."""
+    if threads == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
+
+
 def lanczos(offsets: np.ndarray) -> np.ndarray:
     return np.sinc(offsets) * np.sinc(offsets / LOBES) * (np.abs(offsets) < LOBES)
 

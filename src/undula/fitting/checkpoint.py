@@ -1,4 +1,4 @@
-"""Finished tiles, written down as they come, so that a fit that was killed can resume.
+"""Finished tiles and chunks, written down as they come, so that a fit that was killed can resume.
 
 A fit is a function of its input, its options and its tiles' results. So it resumes by starting over
 and taking from the checkpoint every result that is there. The file is a row of containers.
@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from undula.files import writing
 from undula.fitting.tiles import Outcome, Task, Tile
 from undula.kernels.network import Network
 from undula.storage.container import Container, read_next, to_bytes
+from undula.storage.parts import join, split
 
 FLUSH_SECONDS = 2.0
 
@@ -40,6 +42,8 @@ class Checkpoint:
         self._key = json.dumps(identity, sort_keys=True)
         self._known: dict[tuple[int, ...], Outcome] = {}
         self._pending: list[tuple[tuple[int, ...], Outcome]] = []
+        self.chunks: dict[tuple[int, ...], tuple[bytes, int]] = {}
+        """Of a series, by its pass and its number: the bytes, and the count of terms."""
         self._length, self._flushed = 0, time.perf_counter()
         self.seconds = 0.0
         """The training that its entries stand for."""
@@ -74,17 +78,34 @@ class Checkpoint:
             for seed, (index, tile, steps, _) in self._pending
         ]
         weights = np.concatenate([outcome.tile.weights for _, outcome in self._pending])
-        header = {"key": self._key, "seconds": seconds, "tiles": entries}
+        self._append({"tiles": entries}, {"weights": weights}, seconds)
+        self._pending = []
+
+    def note_chunks(self, chunks: dict[tuple[int, ...], tuple[bytes, int]], seconds: float) -> None:
+        entries = [[key, count] for key, (_, count) in chunks.items()]
+        self._append(
+            {"chunks": entries}, join("terms", [data for data, _ in chunks.values()]), seconds
+        )
+
+    def _append(
+        self, entries: dict[str, Any], arrays: dict[str, np.ndarray], seconds: float
+    ) -> None:
+        page = Container("checkpoint", entries | {"key": self._key, "seconds": seconds}, arrays)
         with writing(self.path), open(self.path, "ab", opener=_private) as file:
             file.truncate(self._length)
-            self._length += file.write(
-                to_bytes(Container("checkpoint", header, {"weights": weights}))
-            )
-        self._pending, self._flushed = [], time.perf_counter()
+            self._length += file.write(to_bytes(page))
+        self._flushed = time.perf_counter()
 
     def _read(self, page: Container) -> None:
         self.seconds, at = page.header["seconds"], 0
-        for seed, index, steps, harmonics, widths, components, *figures in page.header["tiles"]:
+        if entries := page.header.get("chunks"):
+            for (key, count), data in zip(
+                entries, split("terms", page.arrays, len(entries)), strict=True
+            ):
+                self.chunks[tuple(key)] = data, count
+        for seed, index, steps, harmonics, widths, components, *figures in page.header.get(
+            "tiles", ()
+        ):
             network = Network(tuple(harmonics), tuple(widths), components)
             weights = page.arrays["weights"][at : (at := at + network.size)]
             self._known[tuple(seed)] = Outcome(index, Tile(network, weights, *figures), steps)

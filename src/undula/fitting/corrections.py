@@ -8,12 +8,12 @@ import numpy as np
 from undula.config import FitOptions
 from undula.fields.corrected import MARGIN, Corrected, CorrectedField, Patches
 from undula.fields.field import Field
+from undula.fields.metrics import deviations
 from undula.fitting.problem import Problem
 from undula.fitting.rate_distortion import RateDistortion
 from undula.fitting.sizing import LEAST_SHARE, file_size
 from undula.fitting.tuning import BITS_PER_WEIGHT
 from undula.signals import Grid, to_values
-from undula.signals.metrics import deviations
 from undula.signals.windows import Block, blocks
 
 FINEST = 2.0**-36
@@ -23,21 +23,16 @@ PLENTY = 2
 """Corrections' bits a value from which they are cheaper than more weights."""
 
 
-def widest_step(problem: Problem, bound: float) -> float:
-    """The step, in the source's units, with which rounding leaves no error above the bound."""
-    description, statistics = problem.frame.description, problem.statistics
-    dtype = np.dtype(description.dtype)
-    if description.levels or dtype.kind in "biu":
-        unit = abs(description.levels.slope) if description.levels else 1
-        return (2 * math.floor(min(bound, statistics.peak) / unit) + 1) * unit * (1 - 2**-12)
-    largest = max(np.abs(statistics.low).max(), np.abs(statistics.high).max())
-    bound = min(bound, 2 * statistics.peak) / math.sqrt(2 if dtype.kind == "c" else 1)
-    return max(2 * bound * (1 - 2**-12) - float(np.finfo(dtype).eps) * float(largest), bound)
+def _steps(problem: Problem) -> np.ndarray:
+    """For each component, in the networks' units: the widest that keep the bounds, or are exact."""
+    bounds = np.zeros(len(problem.peaks)) if problem.bounds is None else problem.bounds
+    least = problem.statistics.by_component(np.minimum(bounds, problem.peaks)) / 2
+    return problem.in_outputs(np.maximum(problem.widest_steps(bounds), least))
 
 
 def threshold_for_bound(rate_distortion: RateDistortion, problem: Problem) -> float:
     """The threshold at which weights and corrections together should take the fewest bits."""
-    step = widest_step(problem, problem.bound or 0) / problem.peak
+    step = _steps(problem).max()
     values = problem.targets.size / len(rate_distortion.tiling)
 
     def bits(threshold: float) -> float:
@@ -66,20 +61,19 @@ def correct(field: Field, problem: Problem, options: FitOptions) -> Field:
             return False
         return not options.size or file_size(candidate, options) <= options.size
 
-    if problem.bound is None:
+    if problem.bounds is None:
         if not options.size or file_size(field, options) > (LEAST_SHARE + 0.01) * options.size:
             return field
         errors = problem.errors_of(field, options.threads)
         if not errors.any() or (problem.goal and problem.goal.excess(errors) <= 1):
             return field
-    make, bound = _corrector(field, problem, options), problem.bound or 0
-    step = widest_step(problem, bound)
-    if fits(whole := make(step, bound)):
+    make, steps = _corrector(field, problem, options), _steps(problem)
+    if fits(whole := make(steps, np.zeros(1) if problem.bounds is None else problem.bounds)):
         return whole
-    best, low, high = field, max(step, FINEST * problem.peak), 4 * problem.peak
+    best, low, high = field, max(steps.max(), FINEST), 4.0 * max(problem.limits().max(), 1)
     while high > 1.002 * low:
         step = math.sqrt(low) * math.sqrt(high)
-        if not fits(candidate := make(step, None)):
+        if not fits(candidate := make(step * (field.frame.scale > 0), None)):
             low = step
             continue
         best, high = candidate if candidate.model.counts.any() else field, step
@@ -90,8 +84,8 @@ def correct(field: Field, problem: Problem, options: FitOptions) -> Field:
 
 def _corrector(
     field: Field, problem: Problem, options: FitOptions
-) -> Callable[[float, float | None], CorrectedField]:
-    """From a step in the source's units, and any bound to guarantee, to a corrected field."""
+) -> Callable[[np.ndarray, np.ndarray | None], CorrectedField]:
+    """From each component's step, and any bounds to guarantee, to a corrected field."""
     frame, description = field.frame, field.description
     shape, grid = (*description.shape, description.components), Grid.of(description.shape)
     plain = CorrectedField(
@@ -104,15 +98,15 @@ def _corrector(
 
     parts = description.components // description.channels
 
-    def misses(found: np.ndarray, block: Block, bound: float) -> np.ndarray:
+    def misses(found: np.ndarray, block: Block, bound: np.ndarray | float) -> np.ndarray:
         """Where these outputs are off by more: here, or on a machine whose arithmetic differs."""
         known = True if problem.ordinary is None else problem.ordinary[block]
         extremes = (frame.samples(found + error, grid, block, True) for error in (-MARGIN, MARGIN))
         return known & np.any([deviations(problem.samples[block], e) > bound for e in extremes], 0)
 
-    def make(step: float, bound: float | None) -> CorrectedField:
-        steps = step / scale * (step / scale >= FINEST)
-        most = min(4 / steps[steps > 0].min(initial=4), MOST_COUNT)
+    def make(steps: np.ndarray, bound: np.ndarray | None) -> CorrectedField:
+        steps = steps * (steps >= FINEST)
+        most = min(4 * max(problem.limits().max(), 1) / steps[steps > 0].min(initial=4), MOST_COUNT)
         counts = np.zeros(shape, np.min_scalar_type(-int(most) - 1))
         places, values = [], []
         for block in blocks(shape):
@@ -125,7 +119,9 @@ def _corrector(
             needed = np.broadcast_to(steps > 0, residuals.shape)
             # Under the user's bound the function must be near too, where clipping hides a miss.
             if bound is None or options.max_error is None:
-                needed = needed & misses(found, block, bound or 0).repeat(parts, -1)
+                needed = needed & misses(found, block, 0 if bound is None else bound).repeat(
+                    parts, -1
+                )
             counts[block] = needed * np.rint(residuals / np.maximum(steps, FINEST)).clip(
                 -most, most
             )

@@ -5,12 +5,10 @@ from their own copy of the input.
 """
 
 import time
-from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from undula.errors import UndulaError
 from undula.fields.tiling import Tiling
 from undula.fitting.executor import Executor, bands
 from undula.fitting.problem import Problem
@@ -24,12 +22,19 @@ TASKS_EACH = 128
 """In one order. Results come back, and reach the checkpoint, once an order."""
 
 
+_executor = cache(Executor)
+
+
 class Order(NamedTuple):
     fingerprint: str
     tiling: Tiling
     tasks: list[Task]
     seconds: float | None
     stretch: bool
+
+    def assist(self, problem: Problem, processes: "Processes", threads: int) -> None:
+        executor = _executor(processes.device.type, threads)
+        self.carry_out(executor, GridSampler(problem, self.tiling), processes)
 
     def carry_out(
         self, executor: Executor, sampler: Sampler, processes: "Processes"
@@ -41,7 +46,7 @@ class Order(NamedTuple):
 
 
 class DistributedExecutor(Executor):
-    """The leader's executor. `dismiss` must follow its last run."""
+    """The leader's executor."""
 
     def __init__(self, processes: "Processes", threads: int, fingerprint: str) -> None:
         super().__init__(processes.device.type, threads)
@@ -61,18 +66,3 @@ class DistributedExecutor(Executor):
             order = Order(self._fingerprint, sampler.tiling, band, share, stretch)
             left -= cost
             yield self._processes.from_leader(order).carry_out(self._own, sampler, self._processes)
-
-
-def dismiss(processes: "Processes") -> None:
-    with suppress(RuntimeError):  # Ctrl-C has ended them already.
-        processes.from_leader(None)
-
-
-def assist(processes: "Processes", threads: int, pose: Callable[[], Problem]) -> None:
-    """Carry out the leader's orders until it dismisses everyone."""
-    problem, executor = cache(pose), cache(lambda: Executor(processes.device.type, threads))
-    order: Order | None
-    while order := processes.from_leader(None):
-        if order.fingerprint != problem().statistics.fingerprint:
-            raise UndulaError("The machines hold different inputs; give each the same file.")
-        order.carry_out(executor(), GridSampler(problem(), order.tiling), processes)

@@ -15,15 +15,15 @@ from undula.fields.field import Field
 from undula.fields.grids import format_shape
 from undula.fields.loading import open_field
 from undula.fitting.checkpoint import Checkpoint
-from undula.fitting.distributed import DistributedExecutor
 from undula.fitting.driver import Fit, Progress, choose_threads, complete
 from undula.fitting.labels import LabelFit, exactness
 from undula.fitting.objective import SampleScorer
 from undula.fitting.problem import Problem
+from undula.fitting.series.fit import SeriesFit
+from undula.fitting.series.runner import ChunkRunner
 from undula.fitting.shapes.objective import ShapeInput
 from undula.fitting.sizing import file_size
 from undula.fitting.statistics import Statistics
-from undula.fitting.tiled import plan_samples
 from undula.formats.meshes import MESH_SUFFIXES, is_shape
 from undula.signals import Signal
 from undula.storage.container import read_container
@@ -78,7 +78,21 @@ class SignalInput:
         options = self.options
         if self.exact and options.max_error is None:
             options = replace(options, max_error=0)
-        return Problem.pose(self.statistics, options)
+        return Problem.pose(self.statistics, options, float if self._series_alone else np.float32)
+
+    @property
+    def _series_alone(self) -> bool:
+        """Whether a goal or a size decides the fit, and not a budget for training."""
+        options = self.options
+        steered = (
+            options.default_goal or options.psnr or options.size or options.max_error is not None
+        )
+        # Beyond 2^53, only the networks' patches tell neighbouring whole numbers apart.
+        wide = (
+            self.statistics.description.unit
+            and max(-self.statistics.low.min(), self.statistics.high.max()) > 2**52
+        )
+        return options.uses_series and bool(steered or self.exact) and not wide
 
     def fit(
         self,
@@ -94,9 +108,15 @@ class SignalInput:
                 return complete(labels, options, self.fingerprint, labels, progress)
             if options.labels:
                 raise UndulaError(f"The labels take {size:,} bytes; give at least that size.")
-        problem = self.pose()
-        fit = start_fit(problem, options, checkpoint, processes)
-        return complete(fit, options, self.fingerprint, SampleScorer(problem, options), progress)
+        problem, threads = self.pose(), choose_threads(options)
+        scorer = SampleScorer(problem, options, corrects=not self._series_alone)
+        run = ChunkRunner(problem, threads, checkpoint, processes)
+        fit: Fit
+        if self._series_alone:
+            fit = SeriesFit(problem, options, run)
+        else:
+            fit = start_networks(problem, options, checkpoint, processes)
+        return complete(fit, options, self.fingerprint, scorer, progress)
 
 
 Input = SignalInput | ShapeInput
@@ -112,19 +132,23 @@ def finished_field(path: Path, opened: Input) -> Field | None:
     return field if same == [opened.fingerprint, opened.options.recipe(), False] else None
 
 
-def start_fit(
+def start_networks(
     problem: Problem,
     options: FitOptions,
     checkpoint: Checkpoint | None = None,
     processes: "Processes | None" = None,
 ) -> Fit:
-    if options.fused:
-        threads, name = choose_threads(options), problem.statistics.fingerprint
-        executor = DistributedExecutor(processes, threads, name) if processes else None
-        return plan_samples(problem, options, executor=executor, checkpoint=checkpoint)
-    from undula.fitting.modules import start_module_fit
+    """Their planners import much that a series does without."""
+    if not options.fused:
+        from undula.fitting.modules import start_module_fit
 
-    return start_module_fit(problem, options)
+        return start_module_fit(problem, options)
+    from undula.fitting.distributed import DistributedExecutor
+    from undula.fitting.tiled import plan_samples
+
+    threads, name = choose_threads(options), problem.statistics.fingerprint
+    executor = DistributedExecutor(processes, threads, name) if processes else None
+    return plan_samples(problem, options, executor=executor, checkpoint=checkpoint)
 
 
 def as_array(source: Any) -> np.ndarray:

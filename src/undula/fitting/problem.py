@@ -11,21 +11,23 @@ from undula.errors import UndulaError
 from undula.fields.alpha import AlphaPins
 from undula.fields.field import Field
 from undula.fields.frame import Frame
+from undula.fields.metrics import decibels, differences
 from undula.fitting.filling import filled
 from undula.fitting.statistics import Statistics
 from undula.signals import Grid
-from undula.signals.metrics import decibels, differences
-from undula.signals.windows import Samples, Windowed
+from undula.signals.windows import Block, Samples, Windowed
 
 
 @dataclass(frozen=True)
 class Goal:
-    """Limits on the mean squared error, in units of the squared peak."""
+    """Limits on the mean squared error, in units of each channel's squared peak."""
 
     overall: float
     by_channel: np.ndarray
     counts: np.ndarray | None = None
     """The values in each channel, which weigh its error in the overall one."""
+    local: bool = False
+    """Whether quiet parts must be kept too."""
 
     def excess(self, errors: np.ndarray) -> float:
         """By what factor the channels' errors are too large: at most 1 once the goal is met."""
@@ -38,36 +40,44 @@ class Problem:
     statistics: Statistics
     frame: Frame
     targets: Samples
-    """float32 (*axes, components): what the networks should put out, gaps filled."""
+    """(*axes, components): what the model should put out, gaps filled."""
     goal: Goal | None
     level: float
     """The targets' mean squared error at about the goal, or at 40 dB without one."""
-    bound: float | None
-    """The most that any sample may be off."""
+    bounds: np.ndarray | None
+    """The most that a value of each channel may be off."""
 
     @classmethod
-    def pose(cls, statistics: Statistics, options: FitOptions) -> Self:
-        description, peak, varies = (
-            statistics.description,
-            statistics.peak,
-            statistics.high > statistics.low,
-        )
-        if not math.isfinite(peak):
+    def pose(cls, statistics: Statistics, options: FitOptions, dtype: type = np.float32) -> Self:
+        description, peaks = statistics.description, statistics.peaks
+        if not np.isfinite(peaks).all():
             raise UndulaError("The values span more than a float64 can hold; scale them down.")
-        psnr = options.psnr or DEFAULT_PSNR
-        overall, by_channel = 10 ** (-psnr / 10), np.full(description.channels, np.inf)
-        shape = (*description.shape, description.components)
+        overall = 10 ** (-(options.psnr or DEFAULT_PSNR) / 10)
+        by_channel = np.full(description.channels, np.inf if description.shares_scale else overall)
         if options.default_goal and statistics.samples.dtype.itemsize > 1:
-            variances = statistics.variances
-            by_channel[variances > 0] = variances[variances > 0] * 10 ** (-DEFAULT_SNR / 10)
+            own = statistics.variances * 10 ** (-DEFAULT_SNR / 10)
+            by_channel = np.minimum(by_channel, np.where(own > 0, own, np.inf))
+        bounds, allowed = None, np.minimum(by_channel, overall)
+        ranges = statistics.high - statistics.low
+        if options.max_error is not None:
+            spans = ranges if len(ranges) == len(peaks) else peaks
+            bounds = np.array(options.error_bounds(spans.tolist()))
         # A channel with a stricter limit is magnified, so that one level of error suits them all.
-        allowed = np.minimum(by_channel, overall)
-        parts = description.components // description.channels
-        shrink = np.sqrt(allowed / allowed.max()).repeat(parts)
-        gains = (varies / shrink).astype(np.float32)
-        targets = Windowed(
-            shape, gains.dtype, len(shape) - 1, lambda b: statistics.normalised(b) * gains
-        ).held()
+        shrink = np.sqrt(allowed / allowed.max())
+        if bounds is not None and bounds.all() and not options.psnr:
+            shrink = (shares := (bounds / peaks).clip(2.0**-16, 1)) / shares.max()
+        scale, shape = statistics.by_component(peaks * shrink), (*description.shape, len(ranges))
+        gains = (ranges > 0) / statistics.by_component(shrink)
+
+        def read(block: Block) -> np.ndarray:
+            values = statistics.normalised(block)
+            return np.asarray(
+                values if (gains == 1).all() else values * gains,
+                dtype,
+                "K" if dtype is float else "C",
+            )
+
+        targets = Windowed(shape, np.dtype(dtype), len(shape) - 1, read).held()
         if (ordinary := statistics.ordinary) is not None:
             known = Windowed(
                 shape,
@@ -79,13 +89,46 @@ class Problem:
 
         pins = AlphaPins.of(statistics.samples, statistics.measured) if description.alpha else None
         frame = Frame(
-            description, statistics.offset, peak * shrink * varies, pins, kept=statistics.kept
+            description, statistics.offset, scale * (ranges > 0), pins, kept=statistics.kept
         )
         wanted = options.psnr is not None or options.default_goal
-        goal = Goal(overall, by_channel, statistics.counts) if wanted else None
-        bounds = options.error_bounds([peak] * description.channels)
-        bound = None if options.max_error is None else min(bounds)
-        return cls(statistics, frame, targets, goal, float(allowed.max()) / parts, bound)
+        goal = (
+            Goal(overall, by_channel, statistics.counts, options.default_goal) if wanted else None
+        )
+        return cls(
+            statistics,
+            frame,
+            targets,
+            goal,
+            float(allowed.max()) * len(peaks) / len(ranges),
+            bounds,
+        )
+
+    def in_outputs(self, distances: np.ndarray | float) -> np.ndarray:
+        """From the source's units to each component's. A constant one has none."""
+        return distances / np.where(self.frame.scale, self.frame.scale, np.inf)
+
+    def limits(self) -> np.ndarray:
+        """The magnitude of the outputs beyond which each component leaves the source's range."""
+        frame, low, high = self.frame, self.statistics.low, self.statistics.high
+        limits = self.in_outputs(high / 2 - low / 2)
+        beyond = (frame.offset - frame.scale * limits < low) | (
+            frame.offset + frame.scale * limits > high
+        )
+        return (limits - beyond * self.in_outputs(4 * np.spacing(np.maximum(-low, high)))).clip(0)
+
+    def widest_steps(self, bounds: np.ndarray) -> np.ndarray:
+        """For each component, in the source's units: rounding to it keeps the bounds.
+
+        It is not positive where the source's own rounding takes all of that room.
+        """
+        statistics, dtype = self.statistics, self.samples.dtype
+        bounds = statistics.by_component(np.minimum(bounds, 2 * statistics.peaks))
+        if unit := self.frame.description.unit:
+            return (2 * np.floor(bounds / unit) + 1) * unit * (1 - 2**-12)
+        rounding = float(np.finfo(dtype).eps) * np.maximum(-statistics.low, statistics.high)
+        rounding += float(np.finfo(dtype).smallest_subnormal)
+        return 2 * bounds / math.sqrt(2 if dtype.kind == "c" else 1) * (1 - 2**-12) - rounding
 
     def whole(self) -> Self:
         """With its arrays in memory, however large."""
@@ -115,12 +158,12 @@ class Problem:
         return self.statistics.count
 
     @property
-    def peak(self) -> float:
-        return self.statistics.peak
+    def peaks(self) -> np.ndarray:
+        return self.statistics.peaks
 
     def errors(self, rendered: Samples) -> np.ndarray:
         """Each channel's mean squared error on the ordinary values, over the squared peak."""
-        return differences(self.samples, rendered, self.peak, self.ordinary).errors
+        return differences(self.samples, rendered, self.peaks, self.ordinary).errors
 
     def render(self, field: Field, threads: int | None = None) -> Samples:
         """The field where the samples are, in their dtype and with its gaps filled."""
@@ -131,12 +174,12 @@ class Problem:
 
     def assess(self, field: Field, threads: int | None = None) -> dict[str, Any]:
         """The field's quality, for its report."""
-        figures, errors = self.statistics.score(self.render(field, threads))
-        met = [self.goal.excess(errors) <= 1] if self.goal else []
-        met += [] if self.bound is None else [figures["max_error"] <= self.bound]
+        figures, found = self.statistics.score(self.render(field, threads))
+        met = [self.goal.excess(found.errors) <= 1] if self.goal else []
+        met += [] if self.bounds is None else [bool((found.worst <= self.bounds).all())]
         return figures | {"reached": all(met) if met else None, "filled": self.statistics.filled}
 
     def estimate_psnr(self, target_error: float) -> float | None:
         """From a mean squared error of the targets, for a progress bar."""
-        gain = np.square(self.frame.scale / self.peak).sum() / self.frame.description.channels
-        return decibels(1.0, target_error * float(gain))
+        gain = np.square(self.frame.scale / self.statistics.by_component(self.peaks)).sum()
+        return decibels(1.0, target_error * float(gain) / len(self.peaks))

@@ -12,9 +12,9 @@ import numpy as np
 
 from undula.errors import UndulaError
 from undula.fields.kept import FILL, MASKED, MISSING, ORDINARY, OUTLIER, UNWANTED, KeptValues
+from undula.fields.metrics import Differences, decibels, differences, peak_of
 from undula.signals import Description, Signal, to_values
 from undula.signals.extremes import Extremes, find_extremes
-from undula.signals.metrics import decibels, differences, peak_of
 from undula.signals.signal import check_finite
 from undula.signals.windows import Block, Samples, Windowed, blocks
 
@@ -43,7 +43,8 @@ class Statistics:
     low: np.ndarray
     high: np.ndarray
     """Of each component's ordinary values."""
-    peak: float
+    peaks: np.ndarray
+    """Of each channel."""
     fingerprint: str
     """Names a fit's input. Values that the user's mask hides have no part in it."""
 
@@ -108,13 +109,16 @@ class Statistics:
         return self.low / 2 + self.high / 2
 
     def normalised(self, block: Block) -> np.ndarray:
-        """float32 (values - offset) / peak, and zero where a value is not ordinary."""
-        values = to_values(self.samples[block])
-        if self.ordinary is not None:
-            np.copyto(values, self.offset, where=~self.by_component(self.ordinary[block]))
+        """float64 (values - offset) / peak, and zero where a value is not ordinary."""
+        samples = self.samples[block]
+        values = np.moveaxis(to_values(samples) if samples.dtype.kind == "c" else samples, -1, 0)
+        # Each component lies in one piece, as NumPy is slow along a sample's few values.
+        values = np.moveaxis(values.astype(float, order="C"), 0, -1)
         values -= self.offset
-        values /= self.peak
-        return values.astype(np.float32)
+        values /= self.by_component(self.peaks)
+        if self.ordinary is not None:
+            np.copyto(values, 0, where=~self.by_component(self.ordinary[block]))
+        return values
 
     def by_component(self, by_channel: np.ndarray) -> np.ndarray:
         parts = self.description.components // self.description.channels
@@ -125,16 +129,16 @@ class Statistics:
         """Of each channel's ordinary values, over the squared peak."""
         sums = np.zeros((2, self.description.components))
         for block in blocks(self.samples.shape):
-            flat = self.normalised(block).reshape(-1, sums.shape[1]).astype(np.float64)
+            flat = self.normalised(block).reshape(-1, sums.shape[1])
             sums += np.einsum("ij->j", flat), np.einsum("ij,ij->j", flat, flat)
         mean, square = sums / self.by_component(self.counts).clip(1)
         return (square - mean**2).reshape(self.description.channels, -1).sum(1)
 
-    def score(self, other: Samples) -> tuple[dict[str, Any], np.ndarray]:
-        """Figures for a report, and each channel's error, over the ordinary values."""
-        found = differences(self.samples, other, self.peak, self.ordinary, structure=True)
-        figures = {"psnr": decibels(1.0, found.mean), "ssim": found.ssim, "max_error": found.worst}
-        return figures, found.errors
+    def score(self, other: Samples) -> tuple[dict[str, Any], Differences]:
+        """Figures for a report, and each channel's errors, over the ordinary values."""
+        found = differences(self.samples, other, self.peaks, self.ordinary, structure=True)
+        psnr, worst = decibels(1.0, found.mean), float(found.worst.max())
+        return {"psnr": psnr, "ssim": found.ssim, "max_error": worst}, found
 
 
 @dataclass(frozen=True)
@@ -181,7 +185,8 @@ class _Tally:
     """Counts and ranges of the ordinary values."""
 
     def __init__(self, description: Description) -> None:
-        self.description, self.count, self.incomplete, self.magnitude = description, 0, 0, 0.0
+        self.description, self.count, self.incomplete = description, 0, 0
+        self.magnitudes = np.zeros(description.channels)
         self.counts = np.zeros(description.channels, np.int64)
         self.ends: list[list[Any]] = [[] for _ in range(description.components)]
 
@@ -196,15 +201,18 @@ class _Tally:
             parts = [plane] * (len(plane) > 0)
             if parts and plane.dtype.kind == "c":
                 parts = [plane.real, plane.imag]
-                self.magnitude = max(self.magnitude, float(np.abs(plane).max()))
+                self.magnitudes[channel] = max(self.magnitudes[channel], np.abs(plane).max())
             for number, values in enumerate(parts, channel * len(parts)):
                 self.ends[number] += [values.min(), values.max()]
 
-    def range(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """Each component's least and greatest value, and the peak."""
+    def range(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each component's least and greatest value, and each channel's peak."""
         every = np.array([end for ends in self.ends for end in ends])
         low, high = np.array([[f(e or every[:1]) for e in self.ends] for f in (min, max)], float)
-        return low, high, (self.magnitude or peak_of(every)) or 1
+        overall = float(self.magnitudes.max()) or peak_of(every) or 1
+        with np.errstate(over="ignore"):
+            own = high - low if len(low) == len(self.magnitudes) else self.magnitudes
+        return low, high, np.where((own > 0) & (not self.description.shares_scale), own, overall)
 
 
 def _zeroed(part: np.ndarray, kinds: np.ndarray | None) -> np.ndarray:

@@ -51,7 +51,7 @@ class SquaredError(Objective):
     ) -> None:
         self.problem, self.options, self.samples = problem, options, problem.count
         *shape, components = problem.targets.shape
-        self.has_goal = bool(problem.goal or problem.bound is not None)
+        self.has_goal = bool(problem.goal or problem.bounds is not None)
         self.calibrated = self.has_goal or bool(options.size)
         self.rounded = self.calibrated and options.rounds_weights
         budget, most = self._budget(1 + components, self.calibrated), math.inf
@@ -68,7 +68,7 @@ class SquaredError(Objective):
         most = min(weights / (1 + components / 25), most)
         self.model, density = lay_out(problem.targets, self._threshold, weights, most, self.rounded)
         tiling, self._expected = self.model.tiling, self._threshold(self.model)
-        self.floor = 0 if problem.goal and problem.bound is None else self._expected
+        self.floor = 0 if problem.goal and problem.bounds is None else self._expected
         if not options.size and self.model.sizes(self._expected).sum() > budget:
             self.rounded = False  # Where parameters run out first, it would only cost quality.
         # A fourth sine layer pays in a sparse field, and with rounding only in an image.
@@ -92,7 +92,7 @@ class SquaredError(Objective):
         problem, wanted = self.problem, []
         if problem.goal:
             wanted.append(model.threshold(problem.level * problem.targets.size))
-        if problem.bound is not None:
+        if problem.bounds is not None:
             wanted.append(threshold_for_bound(model, problem))
         return min(wanted) if wanted else threshold_for_room(model, problem, self._room)
 

@@ -21,11 +21,13 @@ def _read_stream(stream: IO[bytes], channel_axis: int | None, path: Path, mappab
         shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
     else:
         shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
-    description = describe(shape, dtype, channel_axis, path, mappable)
+    describe(shape, dtype, channel_axis, path, mappable)  # It refuses before anything is read.
     if mappable and is_large(shape):
-        return signal_of(np.load(path, mmap_mode="r"), description)
+        return signal_of(np.load(path, mmap_mode="r"), channel_axis, path, mappable)
     stream.seek(0)
-    return signal_of(np.lib.format.read_array(stream, allow_pickle=False), description)
+    return signal_of(
+        np.lib.format.read_array(stream, allow_pickle=False), channel_axis, path, mappable
+    )
 
 
 def _read_npy(path: Path, channel_axis: int | None) -> Signal:

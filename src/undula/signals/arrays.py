@@ -7,16 +7,20 @@ from undula.signals.limits import check_input_size
 from undula.signals.signal import Description, Signal, check_dtype, check_samples
 from undula.signals.windows import is_large
 
+MOST_BANDS, UNLIKE = 16, 8
+"""Two neighbours are unlike if together they spread this many times as far as one of them."""
+
 
 def from_array(
     array: np.ndarray, channel_axis: int | None = None, *, masked: bool = False
 ) -> Signal:
     """Take the last of three or more axes as channels if it has length 1 to 4, unless told.
 
+    So too a short first or last axis whose entries differ far in size, as a table's columns do.
     Of the other axes, those after the third count as time. `masked` is as for `read`.
     """
     mapped = isinstance(array, np.memmap)
-    signal = signal_of(array, describe(array.shape, array.dtype, channel_axis, "The array", mapped))
+    signal = signal_of(array, channel_axis, "The array", mapped)
     if np.ma.is_masked(array):
         signal.description.metadata["masked"] = True
     if not masked:
@@ -58,5 +62,29 @@ def describe(
     return Description("array", shape, channels, channel_axis, dtype.name, time_axes=time_axes)
 
 
-def signal_of(array: np.ndarray, description: Description) -> Signal:
+def _bands_axis(array: np.ndarray) -> int | None:
+    """The last or the first axis, if it is short and its entries are quantities of unlike size."""
+    if array.ndim < 2 or array.dtype.kind not in "iuf" or array.itemsize == 1:
+        return None
+    for axis in (array.ndim - 1, 0):
+        bands = np.moveaxis(array, axis, 0)
+        if 1 < len(bands) <= MOST_BANDS and bands[0].size >= 16 * len(bands):
+            at = np.unravel_index(
+                np.random.default_rng(0).integers(bands[0].size, size=512), bands.shape[1:]
+            )
+            some = np.ma.filled(np.moveaxis(bands, 0, -1)[at].T.astype(float), np.nan)
+            if not np.isfinite(some).any(1).all():
+                continue
+            low, high = np.nanquantile(np.where(np.isinf(some), np.nan, some), [0.25, 0.75], axis=1)
+            narrower = np.minimum((high - low)[:-1], (high - low)[1:])
+            both = np.maximum(high[:-1], high[1:]) - np.minimum(low[:-1], low[1:])
+            if ((narrower > 0) & (both > UNLIKE * narrower)).any():
+                return axis
+    return None
+
+
+def signal_of(array: np.ndarray, channel_axis: int | None, name: object, mapped: bool) -> Signal:
+    description = describe(array.shape, array.dtype, channel_axis, name, mapped)
+    if description.channel_axis is None and (axis := _bands_axis(array)) is not None:
+        description = describe(array.shape, array.dtype, axis, name, mapped)
     return Signal(channels_last(array, description.channel_axis), description)

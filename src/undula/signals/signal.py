@@ -100,6 +100,19 @@ class Description:
             else saturate(np.array([fill], float), dtype)[0]
         )
 
+    @property
+    def unit(self) -> float:
+        """The distance between two values that the source can hold, or 0 if they are floats."""
+        return abs(self.levels.slope) if self.levels else float(np.dtype(self.dtype).kind in "biu")
+
+    @property
+    def shares_scale(self) -> bool:
+        """Whether its channels are judged together, as the colours of a picture are."""
+        bands = self.metadata.get("tiff", {}).get("photometric", "").startswith("minis")
+        return (
+            self.alpha or np.dtype(self.dtype).itemsize == 1 or (self.kind == "image" and not bands)
+        )
+
     def cast(self, values: np.ndarray) -> np.ndarray:
         """Round values (..., components) to the samples (..., channels) the source could hold."""
         dtype = np.dtype(self.dtype)

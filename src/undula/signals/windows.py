@@ -22,6 +22,18 @@ def is_large(shape: Sequence[int]) -> bool:
     return math.prod(shape) > HELD_VALUES
 
 
+def lengths_of(block: Block) -> list[int]:
+    return [cut.stop - cut.start for cut in block]
+
+
+def within(block: Block, outer: Block) -> Block:
+    """The part of a block that lies in another, counted from that one's first sample."""
+    return tuple(
+        slice(max(a.start, b.start) - b.start, min(a.stop, b.stop) - b.start)
+        for a, b in zip(block, outer, strict=True)
+    )
+
+
 def blocks(shape: Sequence[int]) -> Iterator[Block]:
     """Cut (*axes, channels) into blocks of bounded size."""
     *sizes, channels = shape
@@ -58,6 +70,8 @@ class Windowed:
         return self.read(tuple(slice(*cut.indices(size)[:2]) for cut, size in cuts))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if self.size <= BLOCK_VALUES:  # One block needs no copy.
+            return np.array(self[(slice(None),) * self.axes], dtype or self.dtype, copy=copy)
         return self.into(np.empty(self.shape, dtype or self.dtype))
 
     def into(self, out: np.ndarray) -> np.ndarray:

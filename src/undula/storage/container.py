@@ -117,8 +117,7 @@ def to_bytes(container: Container, name: object = "The field") -> bytes:
         array = array.astype(array.dtype.newbyteorder("<"), copy=False)
         entry: list[Any] = [key, array.dtype.str, array.shape]
         data = array.tobytes()
-        # Weights are noise to LZMA, which would take long to find that out.
-        if "weights" not in key and len(small := lzma.compress(data, **_LZMA)) + 4 < len(data):
+        if _may_shrink(key, data) and len(small := lzma.compress(data, **_LZMA)) + 4 < len(data):
             entry, data = [*entry, len(small)], small
         table.append(entry)
         parts.append(data)
@@ -130,6 +129,11 @@ def to_bytes(container: Container, name: object = "The field") -> bytes:
         raise UndulaError(f"{name} was not saved, as it has too much metadata; strip the source's.")
     body = _PREFIX.pack(MAGIC, container.version, len(header), len(payload)) + header + payload
     return body + _CHECKSUM.pack(zlib.crc32(body))
+
+
+def _may_shrink(name: str, data: bytes) -> bool:
+    """Weights and coded numbers are noise to LZMA, which would take long to find that out."""
+    return len(data) > 64 and "weights" not in name and not name.startswith("coded ")
 
 
 def read_container(path: Path) -> Container:
@@ -180,7 +184,9 @@ def _split(payload: memoryview, table: list[list[Any]], file: object) -> _Arrays
         dtype, counts = np.dtype(code), [*shape, *compressed]
         if dtype.kind not in "biufc" or not all(type(n) is int and n >= 0 for n in counts):
             raise ValueError(f"its {name} are not an array of numbers")
-        if compressed and "weights" in name:  # Their stored size bounds how many may be claimed.
+        if compressed and (
+            "weights" in name or name.startswith("coded ")
+        ):  # Their stored size bounds how many may be claimed.
             raise ValueError(f"its {name} are compressed twice")
         size = math.prod(shape) * dtype.itemsize
         if (claimed := claimed + size) > MAX_ARRAY_BYTES:

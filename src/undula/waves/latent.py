@@ -13,9 +13,9 @@ import torch
 
 from undula.config.sizes import SLACK, parse_size
 from undula.errors import UndulaError
+from undula.fields.metrics import psnr, ssim
 from undula.signals import Description, Signal
 from undula.signals.limits import MAX_INPUT_VALUES
-from undula.signals.metrics import psnr, ssim
 from undula.storage.container import Container, read_container, to_bytes, write_container
 from undula.waves.compression import LARGEST, Coded, compress
 from undula.waves.model import HiddenWaves

@@ -6,8 +6,8 @@ from PIL import Image
 from torch import Tensor
 
 from undula.errors import UndulaError
+from undula.fields.metrics import psnr
 from undula.signals import Description, Signal
-from undula.signals.metrics import psnr
 
 _WHITE = {"bool": 1, "uint8": 255, "uint16": 65535}
 EXACT_PSNR = 100.0

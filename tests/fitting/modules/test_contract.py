@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import undula
+from undula.fields.metrics import psnr
 from undula.fitting.modules.variants import VARIANTS
 from undula.nn.registry import MODELS
-from undula.signals.metrics import psnr
 
 CHOICES = [(model, None) for model in MODELS] + [(m, name) for name, (m, _) in VARIANTS.items()]
 RENDER = """

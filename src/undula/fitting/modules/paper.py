@@ -16,6 +16,7 @@ import torch
 from undula.config import FitOptions
 from undula.fields.field import Field
 from undula.fields.frame import Frame
+from undula.fields.metrics import decibels, iou_of
 from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.modules.gradients import on_grid
@@ -25,7 +26,6 @@ from undula.nn.modules import Modules
 from undula.runtime.devices import choose_device
 from undula.runtime.threads import seeded, workers
 from undula.signals import to_values
-from undula.signals.metrics import decibels, iou_of
 
 PROBE = 1 << 15
 CHECK_EVERY = 128
@@ -106,7 +106,8 @@ class PaperFit:
         description = self.frame.description
         found = description.cast(self.frame.offset + self.frame.scale * outputs)
         truth = self.problem.samples[np.unravel_index(self.probe, description.shape)]
-        squares = np.square((to_values(found) - to_values(truth)) / self.problem.peak)
+        peaks = self.problem.statistics.by_component(self.problem.peaks)
+        squares = np.square((to_values(found) - to_values(truth)) / peaks)
         error, iou = (
             float(squares.sum()) / truth.size,
             iou_of(found, truth) if self.occupancy else None,
@@ -140,7 +141,7 @@ def _from_zero(problem: Problem) -> tuple[Frame, np.ndarray]:
     """The paper's values lie in [0, 1]. Returns their frame, and what to add to the targets."""
     frame, targets = problem.frame, problem.targets
     if problem.samples.dtype == np.uint8 or problem.samples.dtype.kind == "c":
-        shift = frame.offset / problem.peak
+        shift = frame.offset / problem.statistics.by_component(problem.peaks)
     else:
         shift = -targets.min(tuple(range(targets.ndim - 1)))
     shift = shift.astype(np.float32)

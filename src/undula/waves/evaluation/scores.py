@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from undula.errors import UndulaError
+from undula.fields.metrics import ssim
 from undula.signals import from_array
-from undula.signals.metrics import ssim
 from undula.waves.evaluation import baselines
 from undula.waves.evaluation.baselines import Approximation
 from undula.waves.latent import stored_latent

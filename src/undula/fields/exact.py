@@ -1,0 +1,109 @@
+"""The samples themselves, for signals that repeat more than they wave, or that must be exact."""
+
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from undula.fields.model import Contents
+from undula.fields.sampled import SampledModel
+from undula.signals import Description, to_values
+from undula.signals.windows import Block
+from undula.storage.container import Container
+
+
+class Filter(NamedTuple):
+    """What makes samples (*axes, channels) easier for the container to compress."""
+
+    axis: int | None
+    """Along which each has the one before taken from its bits, as unsigned numbers."""
+    planes: bool
+    """Whether all first bytes come first, then all second bytes, and so on."""
+
+    def apply(self, samples: np.ndarray) -> np.ndarray:
+        width = min(samples.itemsize, 8)
+        words = np.ascontiguousarray(samples, samples.dtype.newbyteorder("<")).view(f"<u{width}")
+        if self.axis is not None:
+            words = np.diff(words, axis=self.axis, prepend=words.dtype.type(0))
+        data = words.reshape(-1, 1).view(np.uint8)
+        return (data.T if self.planes else data).ravel()
+
+    def undo(self, data: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        width = min(dtype.itemsize, 8)
+        data = np.ascontiguousarray(data.reshape(width, -1).T) if self.planes else data
+        words = data.view(f"<u{width}").reshape(*shape, -1)
+        if self.axis is not None:
+            words = words.cumsum(self.axis, words.dtype)
+        return words.view(dtype.newbyteorder("<")).astype(dtype, copy=False)
+
+
+class ExactSamples(SampledModel):
+    """Its outputs are in the source's units. Training adds to them."""
+
+    kind = "samples"
+
+    def __init__(
+        self,
+        description: Description,
+        data: np.ndarray,
+        filter: Filter,
+        palette: np.ndarray | None = None,
+    ) -> None:
+        """With a `palette` (entries, channels), the data are places in it."""
+        self.data, self.filter, self.palette, self.dtype = data, filter, palette, description.dtype
+        super().__init__(description.shape, description.components)
+
+    @cached_property
+    def _samples(self) -> np.ndarray:
+        if self.palette is None:
+            return self.filter.undo(self.data, self.shape, np.dtype(self.dtype))
+        places = self.filter.undo(self.data, self.shape, np.min_scalar_type(len(self.palette) - 1))
+        return self.palette.take(places[..., 0], 0, mode="clip")
+
+    def samples(self, block: Block, threads: int) -> np.ndarray:
+        return np.moveaxis(np.nan_to_num(to_values(self._samples[block]), copy=False), -1, 0)
+
+    def pull_back(self, gradient: np.ndarray) -> np.ndarray:
+        return np.moveaxis(gradient, 0, -1).ravel()
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return to_values(self._samples).ravel().clip(-3e38, 3e38).astype(np.float32)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._weights
+
+    def with_weights(self, weights: np.ndarray) -> Self:
+        values = to_values(self._samples) + (weights - self.weights).reshape(*self.shape, -1)
+        description = Description("array", self.shape, self.components, None, "float64")
+        changed = type(self)(description, (plain := Filter(None, True)).apply(values), plain)
+        changed._weights = weights.astype(np.float32)
+        return changed
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape)) * self.components
+
+    def contents(self) -> Contents:
+        entry: dict[str, Any] = self.filter._asdict() | {"dtype": self.dtype}
+        arrays = {"samples": self.data} | (
+            {} if self.palette is None else {"palette": self.palette}
+        )
+        return {"samples": entry}, arrays
+
+    @classmethod
+    def read(cls, container: Container, description: Description) -> Self:
+        entry, arrays = container.header["samples"], container.arrays
+        if entry["dtype"] != description.dtype:
+            description = Description(
+                "array", description.shape, description.components, None, "float64"
+            )
+        filter, palette = Filter(entry["axis"], bool(entry["planes"])), arrays.get("palette")
+        model = cls(description, arrays["samples"].view(np.uint8), filter, palette)
+        if (model._samples.shape[-1], model._samples.dtype) != (
+            description.channels,
+            description.dtype,
+        ):
+            raise ValueError("its samples do not match their description")
+        return model

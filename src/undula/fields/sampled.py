@@ -1,0 +1,224 @@
+"""Models that give a value at each of the source's samples, and are smooth in between."""
+
+import math
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from undula.fields.arrays import Array
+from undula.fields.model import Model
+from undula.fields.rendering import LOBES, default_threads, in_parallel, lanczos
+from undula.kernels.interpolation import Orders, Padded, resample, weights_at
+from undula.signals import Grid
+from undula.signals.windows import HELD_VALUES, Block
+
+PAGE_VALUES, CACHED_VALUES = 1 << 21, 1 << 25
+"""Of a large signal: the samples that are decoded together for points, and how many are kept."""
+SHARE = 1 << 14
+"""Points that are worth a thread."""
+
+
+def taps_for(shape: tuple[int, ...]) -> int:
+    """The samples that a point reads along each axis. More are sharper, and cost their power."""
+    return {0: 4, 1: 16, 2: 8, 3: 6, 4: 6}.get(sum(size > 1 for size in shape), 4)
+
+
+@cache
+def _beyond(size: int, reach: int) -> np.ndarray:
+    """(reach, size): samples before the first, which mirror those after it and keep its slope."""
+    return np.pad(np.eye(size), [(reach, 0), (0, 0)], "reflect", reflect_type="odd")[:reach]
+
+
+def _ends(padded: np.ndarray, axis: int, counts: tuple[int, int], reach: int) -> Iterator[Any]:
+    """For each end of an axis: the samples beyond it, those that they follow from, and how."""
+    lines = np.moveaxis(padded, axis, -1)
+    size = min(lines.shape[-1] - sum(counts), reach + 1)
+    for count, view in zip(counts, (lines, lines[..., ::-1]), strict=True):
+        if count:
+            yield view[..., :count], view[..., count : count + size], _beyond(size, reach)[-count:]
+
+
+class SampledModel(Model):
+    precision = np.float64
+
+    def __init__(self, shape: tuple[int, ...], components: int) -> None:
+        self.shape, self.components, self.taps = shape, components, taps_for(shape)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._pages: dict[tuple[int, ...], Padded] = {}
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts without what was decoded."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget()
+
+    @abstractmethod
+    def samples(self, block: Block, threads: int) -> np.ndarray:
+        """float64 (components, *block)"""
+
+    def pull_back(self, gradient: np.ndarray) -> np.ndarray:
+        """From a gradient by the samples (components, *axes) to one by the weights."""
+        return np.zeros_like(self.weights)
+
+    def _fill(self, out: np.ndarray, starts: list[int], threads: int) -> None:
+        """With the samples from `starts` on, which may lie beyond the signal's ends."""
+        ends = zip(starts, out.shape[1:], self.shape, strict=True)
+        counts = [(max(-start, 0), max(start + length - size, 0)) for start, length, size in ends]
+        inner = [slice(low, n - high) for (low, high), n in zip(counts, out.shape[1:], strict=True)]
+        block = (
+            slice(at + cut.start, at + cut.stop) for at, cut in zip(starts, inner, strict=True)
+        )
+        out[:, *inner] = self.samples(tuple(block), threads)
+        for axis, count in enumerate(counts, 1):
+            for beyond, within, matrix in _ends(out, axis, count, self.taps // 2):
+                beyond[:] = within @ matrix.T
+
+    def add_to(self, out: np.ndarray, grid: Grid, block: Block, threads: int) -> None:
+        filters = [self._filter(grid, axis, cut) for axis, cut in enumerate(block)]
+        low, high = (
+            [int(f[0][0]) for f in filters],
+            [int(f[0][-1]) + f[1].shape[1] for f in filters],
+        )
+        if all(weights.shape[1] == 1 and (weights == 1).all() for _, weights in filters):
+            values = self.samples(tuple(map(slice, low, high)), threads)
+        elif math.prod(np.subtract(high, low).tolist()) * self.components > HELD_VALUES and (
+            max(sizes := out.shape[:-1]) > 1
+        ):
+            axis = int(np.argmax(np.subtract(high, low) * np.greater(sizes, 1)))
+            at, cut = sizes[axis] // 2, block[axis]
+            halves = slice(cut.start, cut.start + at), slice(cut.start + at, cut.stop)
+            for part, half in zip(np.split(out, [at], axis), halves, strict=True):
+                self.add_to(part, grid, (*block[:axis], half, *block[axis + 1 :]), threads)
+            return
+        else:
+            reach = self.taps // 2 + 1  # What lies beyond an end follows from so many samples.
+            for axis, size in enumerate(self.shape):
+                if low[axis] < 0 or high[axis] > size:
+                    low[axis] = min(low[axis], max(size - reach, 0))
+                    high[axis] = max(high[axis], min(reach, size))
+            self._fill(values := np.zeros((self.components, *np.subtract(high, low))), low, threads)
+            for axis, (starts, weights) in reversed(list(enumerate(filters))):
+                values = resample(values, 1 + axis, starts - low[axis], weights)
+        np.moveaxis(out, -1, 0)[...] += values
+
+    def _filter(self, grid: Grid, axis: int, cut: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Each output's first sample, and the weights from there on."""
+        size, step = self.shape[axis], grid.step[axis]
+        positions = grid.positions(axis, cut).clip(-0.5, size - 0.5)
+        if size == 1 or (step == 1 and not (positions % 1).any()):
+            return np.rint(positions).astype(np.int64).clip(0, size - 1), np.ones(
+                (len(positions), 1)
+            )
+        if step <= 1:
+            return weights_at(positions, self.taps)
+        taps = min(math.ceil(2 * LOBES * step) + 1, size)
+        starts = np.ceil(positions - LOBES * step).astype(np.int64).clip(0, size - taps)
+        weights = lanczos((starts[:, None] + np.arange(taps) - positions[:, None]) / step)
+        return starts, weights / weights.sum(1, keepdims=True)
+
+    def at(self, indices: Array, weights: Array) -> Array:
+        if not isinstance(indices, np.ndarray):
+            return import_module("undula.nn.derivatives").outputs(self, indices, weights)
+        return self.derivatives(indices, ((0,) * len(self.shape),))[:, 0]
+
+    @property
+    def weights_for_arrays(self) -> np.ndarray:
+        return np.empty(0)
+
+    def for_weights(self, weights: np.ndarray) -> "SampledModel":
+        """Itself, or a copy with these weights, which is kept for the next call."""
+        for model in (self, vars(self).get("_trained")):
+            if model is not None and np.array_equal(weights, model.weights):
+                return model
+        self._trained = trained = self.with_weights(weights.copy())
+        return trained
+
+    def derivatives(self, indices: np.ndarray, orders: Orders) -> np.ndarray:
+        """(n, orders, components), at index coordinates (n, axes) within the signal's span."""
+        out, threads = np.empty((len(indices), len(orders), self.components)), default_threads()
+        for corner, members in self._group(indices):
+            page, found = self._page(corner, threads), out[members]
+            points, own, moves = self._squeezed(
+                indices[members] - corner if any(corner) else indices[members], orders
+            )
+            cuts = [slice(at, at + SHARE) for at in range(0, len(points), SHARE)]
+            in_parallel(lambda cut: page.gather(points[cut], own, found[cut]), cuts, threads)  # noqa: B023
+            found[:, ~moves] = 0
+            out[members] = found
+        return out
+
+    def weight_gradient(self, indices: np.ndarray, orders: Orders, given: np.ndarray) -> np.ndarray:
+        """Of the sum of `derivatives` times `given`."""
+        points, own, moves = self._squeezed(indices, orders)
+        page, reach = self._blank(self.shape), self.taps // 2
+        page.scatter(points, own, given * moves[:, None])
+        for axis in range(1, page.samples.ndim):
+            for beyond, within, matrix in _ends(page.samples, axis, (reach, reach), reach):
+                within += beyond @ matrix
+        inner = page.samples[:, *[slice(reach, -reach)] * len(page.shape)]
+        return self.pull_back(inner.reshape(self.components, *self.shape))
+
+    @cached_property
+    def _long(self) -> list[int]:
+        """The axes along which it varies."""
+        return [axis for axis, size in enumerate(self.shape) if size > 1] or [0]
+
+    @cached_property
+    def _sides(self) -> list[int]:
+        """Of a page. A signal that is not large is one."""
+        sides = list(self.shape)
+        large = math.prod(sides) * self.components > HELD_VALUES
+        while large and math.prod(sides) * self.components > PAGE_VALUES:
+            sides[sides.index(max(sides))] = (max(sides) + 1) // 2
+        return sides
+
+    def _squeezed(
+        self, points: np.ndarray, orders: Orders
+    ) -> tuple[np.ndarray, Orders, np.ndarray]:
+        """Without the other axes; and which derivatives are along none of those."""
+        if len(self._long) == len(self.shape):
+            return points, orders, np.ones(len(orders), bool)
+        own = tuple(tuple(order[axis] for axis in self._long) for order in orders)
+        return points[:, self._long], own, np.sum(own, 1) == np.sum(orders, 1)
+
+    def _blank(self, shape: tuple[int, ...]) -> Padded:
+        return Padded(self.components, tuple(shape[axis] for axis in self._long), self.taps)
+
+    def _group(self, indices: np.ndarray) -> Iterator[tuple[tuple[int, ...], Any]]:
+        """The first sample of each page that has points, and those points."""
+        if self._sides == list(self.shape):
+            yield (0,) * len(self.shape), slice(None)
+            return
+        places = (
+            np.nan_to_num(indices).clip(0, np.subtract(self.shape, 1)).astype(int) // self._sides
+        )
+        numbers = np.ravel_multi_index(tuple(places.T), self.shape)
+        order = numbers.argsort(kind="stable")
+        for members in (
+            np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else ()
+        ):
+            yield tuple((places[members[0]] * self._sides).tolist()), members
+
+    def _page(self, corner: tuple[int, ...], threads: int) -> Padded:
+        with self._lock:
+            if (page := self._pages.pop(corner, None)) is None:
+                page = self._blank(
+                    tuple(np.minimum(self._sides, np.subtract(self.shape, corner)).tolist())
+                )
+                others = [1 + axis for axis in range(len(corner)) if axis not in self._long]
+                starts = [at - self.taps // 2 * (n in self._long) for n, at in enumerate(corner)]
+                self._fill(np.expand_dims(page.samples, others), starts, threads)
+            while self._pages and (len(self._pages) + 1) * page.samples.size > CACHED_VALUES:
+                del self._pages[next(iter(self._pages))]
+            self._pages[corner] = page
+            return page

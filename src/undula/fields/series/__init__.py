@@ -1,0 +1,1 @@
+"""A signal as a series of local cosines, coded in chunks that decode apart."""

@@ -1,0 +1,1 @@
+"""Fitting a cosine series: its layout, its step sizes, and its corrections."""
