@@ -4,6 +4,8 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
+from undula.config.options import parse_names
+
 
 def add_flags(
     parser: argparse._ActionsContainer,
@@ -26,6 +28,8 @@ def add_flags(
             form = {"action": argparse.BooleanOptionalAction if either else "store_true"}
         elif rules["type"] in (int, float):  # Other parsers have better messages than argparse.
             form["type"] = rules["type"]
+        elif rules["type"] is parse_names:
+            form |= {"nargs": "+", "action": "extend"}
         flag = "--" + option.name.replace("_", "-")
         parser.add_argument(flag, default=None, help=text.replace("%", "%%"), **form)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from undula.config.bounds import parse_bounds, resolve_bounds
-from undula.config.options import Options, option
+from undula.config.options import Options, option, parse_names
 from undula.config.sizes import parse_size
 from undula.errors import UndulaError
 
@@ -13,7 +13,7 @@ MODELS = {"fkan": "FKAN", "siren": "SIREN", "wire": "WIRE", "incode": "INCODE", 
 """A model's name, which is also that of its file in `undula.nn`, and its class there."""
 DEVICES = ("auto", "cpu", "cuda", "mps")
 PRESETS = ("tiled", "paper")
-NOT_COMPARED = ("model", "activation", "size", "max_error", "series")
+NOT_COMPARED = ("model", "activation", "size", "max_error", "series", "variable", "coordinates")
 """The options of a fit that a comparison does not take."""
 DEFAULT_PSNR = 40.0
 DEFAULT_SNR = 30.0
@@ -49,6 +49,12 @@ class FitOptions(Options):
         int, "N", "cells along a mesh's longest side (default 512)", least=8, most=4096
     )
     channel_axis: int | None = option(int, "N", "the axis of an array that holds its channels")
+    variable: list[str] | None = option(
+        parse_names, "NAME", "a dataset's arrays (default: all), or a table's value columns"
+    )
+    coordinates: list[str] | None = option(
+        parse_names, "NAME", "the columns of a table that place a point"
+    )
     labels: bool | None = option(bool, None, "whether the values are classes (default: detect)")
     series: bool | None = option(bool, None, "whether a cosine series joins the networks")
     full_precision: bool = option(bool, None, "keep the weights as floats", False)

@@ -1,6 +1,7 @@
 """Dataclasses of options. A field declares its rules and its help once, for checks and flags."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -11,6 +12,14 @@ from undula.errors import UndulaError
 def option(kind: Any, metavar: str | None, help: str, default: Any = None, **rules: Any) -> Any:
     """`kind` is a type or a parser. The rules are `choices`, or `least` or `above`, and `most`."""
     return field(default=default, metadata={"type": kind, "metavar": metavar, "help": help} | rules)
+
+
+def parse_names(given: Any) -> list[str]:
+    """From one name or several, in their order."""
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UndulaError(f"{given!r} is not a name or a list of names; give them as text.")
+    return list(dict.fromkeys(names))
 
 
 class Options:
