@@ -1,0 +1,237 @@
+"""Tables of text, as programs write them and as spreadsheets save them."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from undula.errors import UndulaError, reading
+from undula.files import replacing
+from undula.formats.extras import require
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+TABLE_SUFFIXES = (".csv", ".tsv")
+MAX_BYTES = 2**28
+_SAMPLE = 200
+"""The rows that decide the separator and the header."""
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_GROUPS = r"[-+\u2212]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+"
+_CODE = re.compile(r"^(0\d+|\+\d+|\d{19,})$", re.MULTILINE)
+
+Row = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+
+def is_table(source: object) -> bool:
+    return isinstance(source, str | Path) and Path(source).suffix.lower() in TABLE_SUFFIXES
+
+
+def read_table(path: Path) -> "DataFrame":
+    """A table, indexed by its lines in the file. Without a header, columns are "0", "1", ...
+
+    Columns of numbers become numbers, and all else stays text, codes such as 007 too.
+    """
+    pandas = require("pandas", "tables", path)
+    with reading(path, "a table"):
+        text = _text(path)
+        separator = max(",;\t| ", key=lambda each: _share_of_numbers(text, each))
+        names, rows = _split_header(list(_rows(text, separator)), path)
+        lines, cells = zip(*rows, strict=True)
+        columns = [[cell.strip() for cell in column] for column in zip(*cells, strict=True)]
+        decimal = _decimal_mark(columns, lines, separator, path)
+        named = {}
+        for number, (name, column) in enumerate(zip(names, columns, strict=True)):
+            if (name or str(number)) in named:
+                raise UndulaError(f"{path} has two columns named {name}; rename one.")
+            if name or any(column):
+                named[name or str(number)] = _typed(column, decimal)
+    table = pandas.DataFrame(named, pandas.Index(lines, name="line"))
+    table.attrs |= {"path": str(path), "decimal": decimal, "header": any(names)}
+    return table
+
+
+def numbers(table: "DataFrame", names: Sequence[str], *, missing: bool = False) -> np.ndarray:
+    """Columns of a `read_table` as float64 (rows, names). Only with `missing` may cells be NaN."""
+    path, decimal, columns = table.attrs["path"], table.attrs["decimal"], []
+    for name in names:
+        if name not in table:
+            raise UndulaError(f"{path} has no column {name}; choose from {', '.join(table)}.")
+        cells = table[name]
+        if cells.dtype.kind in "if":
+            column = cells.to_numpy(float)
+        else:
+            column = np.array([_number(cell, decimal) for cell in cells])
+        if (bad := np.isinf(column) if missing else ~np.isfinite(column)).any():
+            at = int(bad.argmax())
+            found = "no value" if np.isnan(column[at]) else repr(str(cells.iloc[at])[:40])
+            raise UndulaError(
+                f"Line {cells.index[at]} of {path} has {found} in column {name}; "
+                "give a finite number, or remove the row."
+            )
+        columns.append(column)
+    return np.stack(columns, 1)
+
+
+def write_table(path: Path, table: "DataFrame") -> None:
+    """Write it atomically. Text that a spreadsheet would run as a formula gets an apostrophe."""
+
+    def inert(cell: object) -> object:
+        formula = isinstance(cell, str) and re.match(r"[\t\r]|\s*[-+=@]", cell)
+        return f"'{cell}" if formula and not _NUMBER.fullmatch(str(cell)) else cell
+
+    safe = table.apply(lambda cells: cells if cells.dtype.kind in "biuf" else cells.map(inert))
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
+    with replacing(path) as scratch:
+        safe.rename(columns=inert).to_csv(
+            scratch, sep=separator, index=False, lineterminator="\r\n"
+        )
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise UndulaError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a table; split it.")
+    data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UndulaError(f"Line {line} of {path} is not UTF-8; save it as CSV UTF-8.") from None
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    lines: Iterator[str] = io.StringIO(text, newline="")
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
+
+
+def _share_of_numbers(text: str, separator: str) -> float:
+    rows = [cells for _, cells in islice(_rows(text[: 1 << 16], separator), _SAMPLE)]
+    if 2 * sum(len(cells) > 1 for cells in rows) <= len(rows):
+        return 0
+    filled = [cell.strip() for cells in rows for cell in cells if cell.strip()]
+    return (1 + sum(map(_is_number, filled))) / len(filled)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def _split_header(rows: list[Row], path: Path) -> tuple[list[str], list[Row]]:
+    """The header is the fullest row above the numbers. Titles and comments are passed over."""
+    sample = [cells for _, cells in rows[:_SAMPLE]]
+    widths = Counter(len(cells) for cells in reversed(sample) if any(map(_is_number, cells)))
+    if not widths:
+        raise UndulaError(f"{path} has no rows of numbers; give a table that has some.")
+    width = widths.most_common(1)[0][0]
+    counts = np.sum([list(map(_is_number, cells)) for cells in sample if len(cells) == width], 0)
+
+    def is_data(cells: list[str]) -> bool:
+        numeric = [cell for cell, n in zip(cells, counts, strict=False) if 2 * n > counts.max()]
+        given = [cell for cell in numeric if cell.strip().lower() not in _MISSING]
+        return 2 * len(given) > len(numeric) and all(map(_is_number, given))
+
+    def names_in(cells: list[str]) -> list[str]:
+        if cells[0] == "#" and len(cells) > width:  # As NumPy writes a header.
+            cells = cells[1:]
+        return [cell.strip() for cell in (cells[0].removeprefix("# "), *cells[1:])]
+
+    def merit(at: int) -> tuple[int, int]:
+        cells = names_in(sample[at])
+        given = sum(map(bool, cells))
+        units = any(cell.startswith(("(", "[")) for cell in cells)
+        return given * (given <= width), -1 if units else at
+
+    first = next((at for at, cells in enumerate(sample) if is_data(cells)), 1)
+    above = [
+        at
+        for at in range(first)
+        if not sample[at][0].startswith(("#", "sep=")) or len(names_in(sample[at])) == width
+    ]
+    names = [""] * width
+    if above:
+        at = max(above, key=merit)
+        names, first = names_in(sample[at]), at + 1
+        if any(names[width:]) or any(any(cells[len(names) :]) for cells in sample[first:][:1]):
+            width = len(names)
+        names = [*names, *[""] * width][:width]
+    if not (rows := [row for row in rows[first:] if not _is_comment(row[1], width)]):
+        raise UndulaError(f"{path} has no rows of numbers; give a table that has some.")
+    least = max((at + 1 for at, name in enumerate(names) if name), default=width)
+    for line, cells in rows:
+        if len(cells) != width:
+            if len(cells) < least or "".join(cells[width:]).strip():
+                raise UndulaError(
+                    f"Line {line} of {path} has {len(cells)} cells where the table has {least} "
+                    "columns; mend or remove it, and quote any cell that holds the separator."
+                )
+            cells[:] = [*cells, *[""] * width][:width]
+    return names, rows
+
+
+def _is_comment(cells: list[str], width: int) -> bool:
+    return cells[0].startswith("#") and (len(cells) != width or not any(map(_is_number, cells)))
+
+
+def _decimal_mark(
+    columns: list[list[str]], lines: Sequence[int], separator: str, path: Path
+) -> str:
+    """1,234 and 1.234 do not tell, but any other number in the table may."""
+    if separator != ";" and not any("," in "".join(column) for column in columns):
+        return "."
+    grouped, doubtful = re.compile(_GROUPS.format(".,")), None
+    for column in columns:
+        if 2 * sum(map(_is_number, column[:_SAMPLE])) < sum(map(bool, column[:_SAMPLE])):
+            continue
+        for line, cell in zip(lines, column, strict=True):
+            if (marks := re.findall("[.,]", cell)) and _is_number(cell):
+                if len(set(marks)) == 2 or (len(marks) == 1 and not grouped.fullmatch(cell)):
+                    return marks[-1]
+                if len(marks) == 1 and marks[0] == ("." if separator == ";" else ","):
+                    doubtful = doubtful or (line, cell)
+    if doubtful:
+        raise UndulaError(
+            f"Line {doubtful[0]} of {path} has {doubtful[1]}, which may be a fraction or "
+            "thousands; save it with commas between cells, decimal points and no grouping."
+        )
+    return "," if separator == ";" else "."
+
+
+def _number(cell: str, decimal: str) -> float:
+    """NaN if the cell is missing, and infinity if it is no number."""
+    if cell.lower() in _MISSING:
+        return np.nan
+    whole, mark, fraction = cell.replace("\u2212", "-").partition(decimal)
+    group = ".,".replace(decimal, "")
+    if group in whole and re.fullmatch(_GROUPS.format(group), whole):
+        whole = whole.replace(group, "")
+    try:
+        return (
+            np.inf if group in whole or "_" in cell else float(whole + "." * len(mark) + fraction)
+        )
+    except ValueError:
+        return np.inf
+
+
+def _typed(column: list[str], decimal: str) -> np.ndarray | list[str]:
+    joined = "\n".join(column)
+    if _CODE.search(joined) or "_" in joined:
+        return column
+    for dtype in (np.int64, np.float64) if decimal == "." else (np.int64,):
+        try:
+            return np.array(column, dtype)
+        except (ValueError, OverflowError):
+            continue
+    values = np.array([_number(cell, decimal) for cell in column])
+    return column if np.isinf(values).any() or np.isnan(values).all() else values
