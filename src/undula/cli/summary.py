@@ -45,6 +45,7 @@ def describe_quality(scores: dict[str, Any]) -> str:
     forms = {"psnr": "PSNR {:.2f} dB", "ssim": "SSIM {:.4f}", "iou": "IoU {:.5f}"}
     forms["coverage"] = "coverage {:.5f}"
     forms["max_error"] = "largest error {:.4g}"
+    forms |= {"gradient_error": "gradient {:.3%} off", "hessian_error": "Hessian {:.3%} off"}
     forms["chamfer"] = "Chamfer distance {:.3g}"
     parts = [form.format(scores[key]) for key, form in forms.items() if scores.get(key) is not None]
     if scores.get("modified"):

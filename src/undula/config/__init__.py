@@ -13,7 +13,16 @@ MODELS = {"fkan": "FKAN", "siren": "SIREN", "wire": "WIRE", "incode": "INCODE", 
 """A model's name, which is also that of its file in `undula.nn`, and its class there."""
 DEVICES = ("auto", "cpu", "cuda", "mps")
 PRESETS = ("tiled", "paper")
-NOT_COMPARED = ("model", "activation", "size", "max_error", "series", "variable", "coordinates")
+NOT_COMPARED = (
+    "model",
+    "activation",
+    "size",
+    "max_error",
+    "derivatives",
+    "series",
+    "variable",
+    "coordinates",
+)
 """The options of a fit that a comparison does not take."""
 DEFAULT_PSNR = 40.0
 DEFAULT_SNR = 30.0
@@ -30,6 +39,9 @@ class FitOptions(Options):
     )
     max_error: float | str | None = option(
         parse_bounds, "E", "no sample is off by more: 0.5, 0.1% of the range, or 0=0.5,1=2%"
+    )
+    derivatives: int | None = option(
+        int, "1|2", "the goal also holds for derivatives up to this order", least=1, most=2
     )
     size: int | None = option(parse_size, "SIZE", "the most bytes to store, such as 50kB")
     params: int | None = option(int, "N", "the most numbers to store", above=0, most=10**12)
@@ -64,10 +76,10 @@ class FitOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.series and not self.uses_series:
+        if not self.uses_series and (self.series or self.derivatives):
             raise UndulaError(
-                "The series goes with the default model and its rounded weights; "
-                "leave out series, or params, full_precision and the model."
+                f"{'series' if self.series else 'derivatives'} needs the default model with its "
+                "series; leave it out, or leave out params, full_precision and the model."
             )
         if self.size and (self.full_precision or not self.fused):
             raise UndulaError(
@@ -98,7 +110,7 @@ class FitOptions(Options):
     @property
     def wants_network(self) -> bool:
         """Whether they ask for a lossy field even of a label map."""
-        return bool(self.psnr or self.params or not self.fused)
+        return bool(self.psnr or self.derivatives or self.params or not self.fused)
 
     @property
     def fused(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from undula.fields.model import Contents
-from undula.fields.sampled import SampledModel
+from undula.fields.sampled import Interpolation, SampledModel
 from undula.signals import Description, to_values
 from undula.signals.windows import Block
 from undula.storage.container import Container
@@ -78,6 +78,7 @@ class ExactSamples(SampledModel):
         values = to_values(self._samples) + (weights - self.weights).reshape(*self.shape, -1)
         description = Description("array", self.shape, self.components, None, "float64")
         changed = type(self)(description, (plain := Filter(None, True)).apply(values), plain)
+        changed.interpolation = self.interpolation
         changed._weights = weights.astype(np.float32)
         return changed
 
@@ -86,7 +87,9 @@ class ExactSamples(SampledModel):
         return int(np.prod(self.shape)) * self.components
 
     def contents(self) -> Contents:
-        entry: dict[str, Any] = self.filter._asdict() | {"dtype": self.dtype}
+        entry: dict[str, Any] = (
+            self.filter._asdict() | {"dtype": self.dtype} | self._interpolation_entry()
+        )
         arrays = {"samples": self.data} | (
             {} if self.palette is None else {"palette": self.palette}
         )
@@ -106,4 +109,5 @@ class ExactSamples(SampledModel):
             description.dtype,
         ):
             raise ValueError("its samples do not match their description")
+        model.interpolation = Interpolation.of(model.shape, bool(entry.get("derivatives")))
         return model

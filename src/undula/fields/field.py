@@ -22,7 +22,8 @@ from undula.signals import Description, Grid
 from undula.signals.windows import Block, Windowed
 from undula.storage.container import Container, write_container
 
-FIGURES = "psnr", "ssim", "max_error", "iou", "coverage", "chamfer"
+DERIVATIVE_FIGURES = "gradient_error", "hessian_error"
+FIGURES = "psnr", "ssim", "max_error", "iou", "coverage", "chamfer", *DERIVATIVE_FIGURES
 """The entries of a report that hold only for the weights that they were measured on."""
 LARGE = 1 << 20
 """Values from which a file states its parameter count, as counting may take much memory."""

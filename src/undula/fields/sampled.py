@@ -3,10 +3,10 @@
 import math
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,32 +23,62 @@ SHARE = 1 << 14
 """Points that are worth a thread."""
 
 
-def taps_for(shape: tuple[int, ...]) -> int:
+class Interpolation(NamedTuple):
+    taps: int
     """The samples that a point reads along each axis. More are sharper, and cost their power."""
-    return {0: 4, 1: 16, 2: 8, 3: 6, 4: 6}.get(sum(size > 1 for size in shape), 4)
+    degree: int = 0
+    """Of the polynomial that continues the samples beyond an end. With 0 they are mirrored through
+    the last one, which keeps its slope and does not magnify noise."""
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], derivatives: bool = False) -> Self:
+        axes = sum(size > 1 for size in shape)
+        if derivatives:
+            return cls({1: 16, 2: 12, 3: 8, 4: 8}.get(axes, 4), 5)
+        return cls({1: 16, 2: 8, 3: 6, 4: 6}.get(axes, 4))
+
+    @property
+    def support(self) -> int:
+        """The samples at an end from which those beyond it follow."""
+        return max(self.taps // 2, self.degree) + 1
+
+    def ends(self, padded: np.ndarray, axis: int, counts: tuple[int, int]) -> Iterator[Any]:
+        """For each end of an axis: the samples beyond it, those that they follow from, and how."""
+        lines = np.moveaxis(padded, axis, -1)
+        size = min(lines.shape[-1] - sum(counts), self.support)
+        for count, view in zip(counts, (lines, lines[..., ::-1]), strict=True):
+            if count:
+                yield (
+                    view[..., :count],
+                    view[..., count : count + size],
+                    _beyond(self, size)[-count:],
+                )
 
 
 @cache
-def _beyond(size: int, reach: int) -> np.ndarray:
-    """(reach, size): samples before the first, which mirror those after it and keep its slope."""
-    return np.pad(np.eye(size), [(reach, 0), (0, 0)], "reflect", reflect_type="odd")[:reach]
-
-
-def _ends(padded: np.ndarray, axis: int, counts: tuple[int, int], reach: int) -> Iterator[Any]:
-    """For each end of an axis: the samples beyond it, those that they follow from, and how."""
-    lines = np.moveaxis(padded, axis, -1)
-    size = min(lines.shape[-1] - sum(counts), reach + 1)
-    for count, view in zip(counts, (lines, lines[..., ::-1]), strict=True):
-        if count:
-            yield view[..., :count], view[..., count : count + size], _beyond(size, reach)[-count:]
+def _beyond(interpolation: Interpolation, size: int) -> np.ndarray:
+    """(taps / 2, size): the samples before the first, from those after it."""
+    reach, nodes = interpolation.taps // 2, np.arange(min(size, interpolation.degree + 1))
+    if not interpolation.degree:
+        return np.pad(np.eye(size), [(reach, 0), (0, 0)], "reflect", reflect_type="odd")[:reach]
+    places = np.arange(-reach, 0)[:, None]
+    columns = [((places - nodes[nodes != n]) / (n - nodes[nodes != n])).prod(1) for n in nodes]
+    return np.pad(np.transpose(columns), [(0, 0), (0, size - len(nodes))])
 
 
 class SampledModel(Model):
     precision = np.float64
 
     def __init__(self, shape: tuple[int, ...], components: int) -> None:
-        self.shape, self.components, self.taps = shape, components, taps_for(shape)
+        self.shape, self.components, self.interpolation = shape, components, Interpolation.of(shape)
         self._forget()
+
+    @property
+    def taps(self) -> int:
+        return self.interpolation.taps
+
+    def _interpolation_entry(self) -> dict[str, bool]:
+        return {"derivatives": True} if self.interpolation.degree else {}
 
     def _forget(self) -> None:
         self._pages: dict[tuple[int, ...], Padded] = {}
@@ -80,11 +110,21 @@ class SampledModel(Model):
         )
         out[:, *inner] = self.samples(tuple(block), threads)
         for axis, count in enumerate(counts, 1):
-            for beyond, within, matrix in _ends(out, axis, count, self.taps // 2):
+            for beyond, within, matrix in self.interpolation.ends(out, axis, count):
                 beyond[:] = within @ matrix.T
 
-    def add_to(self, out: np.ndarray, grid: Grid, block: Block, threads: int) -> None:
-        filters = [self._filter(grid, axis, cut) for axis, cut in enumerate(block)]
+    def add_to(
+        self,
+        out: np.ndarray,
+        grid: Grid,
+        block: Block,
+        threads: int,
+        orders: Sequence[int] | None = None,
+    ) -> None:
+        """With `orders`, that partial derivative, on a grid no coarser than the source's."""
+        filters = [
+            self._filter(grid, n, cut, orders[n] if orders else 0) for n, cut in enumerate(block)
+        ]
         low, high = (
             [int(f[0][0]) for f in filters],
             [int(f[0][-1]) + f[1].shape[1] for f in filters],
@@ -98,10 +138,10 @@ class SampledModel(Model):
             at, cut = sizes[axis] // 2, block[axis]
             halves = slice(cut.start, cut.start + at), slice(cut.start + at, cut.stop)
             for part, half in zip(np.split(out, [at], axis), halves, strict=True):
-                self.add_to(part, grid, (*block[:axis], half, *block[axis + 1 :]), threads)
+                self.add_to(part, grid, (*block[:axis], half, *block[axis + 1 :]), threads, orders)
             return
         else:
-            reach = self.taps // 2 + 1  # What lies beyond an end follows from so many samples.
+            reach = self.interpolation.support
             for axis, size in enumerate(self.shape):
                 if low[axis] < 0 or high[axis] > size:
                     low[axis] = min(low[axis], max(size - reach, 0))
@@ -111,16 +151,18 @@ class SampledModel(Model):
                 values = resample(values, 1 + axis, starts - low[axis], weights)
         np.moveaxis(out, -1, 0)[...] += values
 
-    def _filter(self, grid: Grid, axis: int, cut: slice) -> tuple[np.ndarray, np.ndarray]:
+    def _filter(
+        self, grid: Grid, axis: int, cut: slice, order: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each output's first sample, and the weights from there on."""
         size, step = self.shape[axis], grid.step[axis]
         positions = grid.positions(axis, cut).clip(-0.5, size - 0.5)
-        if size == 1 or (step == 1 and not (positions % 1).any()):
+        if not order and (size == 1 or (step == 1 and not (positions % 1).any())):
             return np.rint(positions).astype(np.int64).clip(0, size - 1), np.ones(
                 (len(positions), 1)
             )
         if step <= 1:
-            return weights_at(positions, self.taps)
+            return weights_at(positions, self.taps, order)
         taps = min(math.ceil(2 * LOBES * step) + 1, size)
         starts = np.ceil(positions - LOBES * step).astype(np.int64).clip(0, size - taps)
         weights = lanczos((starts[:, None] + np.arange(taps) - positions[:, None]) / step)
@@ -163,7 +205,9 @@ class SampledModel(Model):
         page, reach = self._blank(self.shape), self.taps // 2
         page.scatter(points, own, given * moves[:, None])
         for axis in range(1, page.samples.ndim):
-            for beyond, within, matrix in _ends(page.samples, axis, (reach, reach), reach):
+            for beyond, within, matrix in self.interpolation.ends(
+                page.samples, axis, (reach, reach)
+            ):
                 within += beyond @ matrix
         inner = page.samples[:, *[slice(reach, -reach)] * len(page.shape)]
         return self.pull_back(inner.reshape(self.components, *self.shape))

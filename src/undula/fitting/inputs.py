@@ -85,7 +85,11 @@ class SignalInput:
         """Whether a goal or a size decides the fit, and not a budget for training."""
         options = self.options
         steered = (
-            options.default_goal or options.psnr or options.size or options.max_error is not None
+            options.default_goal
+            or options.derivatives
+            or options.psnr
+            or options.size
+            or options.max_error is not None
         )
         # Beyond 2^53, only the networks' patches tell neighbouring whole numbers apart.
         wide = (
@@ -108,15 +112,13 @@ class SignalInput:
                 return complete(labels, options, self.fingerprint, labels, progress)
             if options.labels:
                 raise UndulaError(f"The labels take {size:,} bytes; give at least that size.")
-        problem, threads = self.pose(), choose_threads(options)
-        scorer = SampleScorer(problem, options, corrects=not self._series_alone)
-        run = ChunkRunner(problem, threads, checkpoint, processes)
-        fit: Fit
+        problem = self.pose()
         if self._series_alone:
-            fit = SeriesFit(problem, options, run)
-        else:
-            fit = start_networks(problem, options, checkpoint, processes)
-        return complete(fit, options, self.fingerprint, scorer, progress)
+            run = ChunkRunner(problem, choose_threads(options), checkpoint, processes)
+            series = SeriesFit(problem, options, run)
+            return complete(series, options, self.fingerprint, series, progress)
+        fit = start_networks(problem, options, checkpoint, processes)
+        return complete(fit, options, self.fingerprint, SampleScorer(problem, options), progress)
 
 
 Input = SignalInput | ShapeInput

@@ -29,10 +29,15 @@ class Goal:
     local: bool = False
     """Whether quiet parts must be kept too."""
 
+    def excesses(self, errors: np.ndarray) -> np.ndarray:
+        """By what factor each channel's error is too large: at most 1 once the goal is met."""
+        own = errors / self.by_channel
+        if (self.by_channel <= self.overall).all():
+            return own
+        return np.maximum(own, np.average(errors, weights=self.counts) / self.overall)
+
     def excess(self, errors: np.ndarray) -> float:
-        """By what factor the channels' errors are too large: at most 1 once the goal is met."""
-        mean = float(np.average(errors, weights=self.counts))
-        return max(mean / self.overall, float((errors / self.by_channel).max()))
+        return float(self.excesses(errors).max())
 
 
 @dataclass(frozen=True)
@@ -91,10 +96,9 @@ class Problem:
         frame = Frame(
             description, statistics.offset, scale * (ranges > 0), pins, kept=statistics.kept
         )
-        wanted = options.psnr is not None or options.default_goal
-        goal = (
-            Goal(overall, by_channel, statistics.counts, options.default_goal) if wanted else None
-        )
+        wanted = options.psnr or options.derivatives or options.default_goal
+        local = options.default_goal and not options.derivatives
+        goal = Goal(overall, by_channel, statistics.counts, local) if wanted else None
         return cls(
             statistics,
             frame,

@@ -8,7 +8,7 @@ import numpy as np
 from undula.config import FitOptions
 from undula.config.sizes import SLACK
 from undula.errors import UndulaError
-from undula.fields.field import Field
+from undula.fields.field import DERIVATIVE_FIGURES, Field
 from undula.fields.frame import Frame
 from undula.fields.tiling import Tiling
 from undula.fitting.tiles import Tile, joined
@@ -37,6 +37,7 @@ def file_size(field: Field, options: FitOptions) -> int:
             "max_error": 123.0 if field.description.dtype.endswith("int8") else math.e * 1e-7,
             "filled": math.prod(field.description.shape) // 3,
         }
+    scores |= zip(DERIVATIVE_FIGURES[: options.derivatives or 0], (1.73e-4, 0.00896), strict=False)
     draft = {
         **scores,
         "epochs": 1234.56,

@@ -49,11 +49,11 @@ def polynomials(taps: int) -> np.ndarray:
     return table
 
 
-def weights_at(positions: np.ndarray, taps: int) -> tuple[np.ndarray, np.ndarray]:
+def weights_at(positions: np.ndarray, taps: int, order: int) -> tuple[np.ndarray, np.ndarray]:
     """Each position's first sample, and the weights (positions, taps) from there on."""
     below = np.floor(positions)
     powers = (positions - below)[:, None] ** np.arange(6)
-    return below.astype(np.int64) + 1 - taps // 2, powers @ polynomials(taps)[0, :, :taps]
+    return below.astype(np.int64) + 1 - taps // 2, powers @ polynomials(taps)[order, :, :taps]
 
 
 @entry_point

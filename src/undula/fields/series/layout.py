@@ -22,7 +22,7 @@ SHORTEST, LONGEST, LONGEST_LINE = 4, 256, 4096
 """Of the parts of a sharp root, of a root, and of one that is long on a single axis."""
 CHUNK_VALUES, MOST_CHUNK_VALUES, MOST_ROOT = 1 << 19, 1 << 23, 1 << 18
 """What a chunk should hold, what a file may claim for one, and the samples of a root."""
-MOST_SLOPE, STEEPEST = 256, 4
+MOST_SLOPE, STEEPEST, MOST_ORDER = 256, 4, 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Layout:
     """Of a root. Smooth ones are as near to it as equal parts can be; the last sharp one is cut."""
     windows: tuple[int, ...]
     """Smooth only: from 0, the sine window, to STEEPEST, which leaks least to far frequencies."""
+    orders: tuple[int, ...]
+    """Smooth only. Above 1, the blocks at the signal's ends suit a slope and a curvature there."""
     slopes: tuple[int, ...]
     """How late each axis's high frequencies come in a block's order."""
     chunks: tuple[int, ...]
@@ -44,12 +46,21 @@ class Layout:
         shape: Sequence[int],
         lengths: Sequence[int],
         windows: Sequence[int] | None = None,
+        orders: Sequence[int] | None = None,
         components: int = 0,
     ) -> Self:
         """Sharp if there are no `windows`. With no `components`, it has as few chunks as it can."""
         ones = (1,) * len(shape)
         slopes, steepness = (MOST_SLOPE // 2,) * len(shape), tuple(windows or (0,) * len(shape))
-        layout = cls(tuple(shape), windows is None, tuple(lengths), steepness, slopes, ones)
+        layout = cls(
+            tuple(shape),
+            windows is None,
+            tuple(lengths),
+            steepness,
+            tuple(orders or ones),
+            slopes,
+            ones,
+        )
         counts, roots = list(ones), [len(edges) - 1 for edges in layout.edges]
         flat = sorted((n for n in range(len(shape)) if lengths[n] == 1), key=shape.__getitem__)
         for axis in flat[: max(len(shape) - AXES, 0)]:
@@ -153,6 +164,10 @@ class Layout:
         """Raises ValueError unless every chunk is one that can be decoded in bounded memory."""
         longest = LONGEST_LINE if math.prod(shape) == max(shape) else LONGEST
         ranges = {"lengths": (1, longest), "windows": (0, STEEPEST), "slopes": (0, MOST_SLOPE)}
+        ranges["orders"] = (
+            1,
+            1 if stored["sharp"] or max(stored["lengths"]) > LONGEST else MOST_ORDER,
+        )
         lists = {name: tuple(stored[name]) for name in (*ranges, "chunks")}
         for name, values in lists.items():
             low, high = ranges.get(name, (1, max(shape)))

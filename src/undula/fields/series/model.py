@@ -9,7 +9,7 @@ import numpy as np
 
 from undula.fields.model import Contents
 from undula.fields.rendering import default_threads, in_parallel
-from undula.fields.sampled import SampledModel
+from undula.fields.sampled import Interpolation, SampledModel
 from undula.fields.series.chunks import Terms, correction_blocks, decode, encode, steps_of
 from undula.fields.series.layout import Layout
 from undula.fields.series.transform import fold_borders, transform
@@ -211,7 +211,9 @@ class Series(SampledModel):
         arrays = {"basis": np.array(numbers, np.float32)} | join(
             "terms", self.coded(default_threads())
         )
-        entry: dict[str, Any] = layout.to_json() | {"terms": self.count}
+        entry: dict[str, Any] = (
+            layout.to_json() | {"terms": self.count} | self._interpolation_entry()
+        )
         if limits is not None:
             arrays["limits"] = limits
         if self.corrections:
@@ -241,6 +243,7 @@ class Series(SampledModel):
         limits = arrays["limits"].astype(float).reshape(components) if "limits" in arrays else None
         basis = Basis(layout, means, np.array(mixing) if mixing else None, steps, limits)
         series = cls(basis, split("terms", arrays, len(layout)), int(entry["terms"]))
+        series.interpolation = Interpolation.of(series.shape, bool(entry.get("derivatives")))
         if "corrections" in entry:
             steps = arrays["correction steps"].astype(float).reshape(components)
             chunks = split("corrections", arrays, len(layout))

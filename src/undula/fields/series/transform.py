@@ -20,6 +20,8 @@ from undula.signals.windows import Block
 Direction = Literal["analysis", "synthesis", "gradient"]
 """The gradient's is the transpose of synthesis. For a smooth series that is analysis."""
 
+FIRST, LAST = 1, 2
+"""The ends of an axis at which a block may lie."""
 _SHARP_PAIRS = [(-1, 0), (-2, 1), (0, 1), (-1, 0), (-2, 1)]
 _SHARP_MIX = np.array([[1.25, 0.375], [-0.25, 1.125]])
 """On the differences across an edge. It widens them, so synthesis smooths what rounding leaves.
@@ -30,12 +32,41 @@ def _portable(values: np.ndarray) -> np.ndarray:
     return (values * (abs(values) > 1e-9)).astype(np.float32).astype(float)
 
 
-@lru_cache(256)
-def _cosines(length: int, odd: bool, inverse: bool) -> np.ndarray:
-    """DCT-II, or DCT-IV if the block is `odd` at its end."""
+def _cosines(length: int, odd: bool) -> np.ndarray:
+    """(frequencies, samples): DCT-II, or DCT-IV if the block is `odd` at its end."""
     frequencies, places = np.arange(length)[:, None] + odd / 2, np.arange(length) + 0.5
     rows = np.cos(np.pi / length * (frequencies * places % (2 * length)))
-    rows = _portable(rows * np.sqrt(np.where(frequencies, 2, 1) / length))
+    return rows * np.sqrt(np.where(frequencies, 2, 1) / length)
+
+
+def _free_ended(length: int, ends: int, order: int, reach: int, window: int) -> np.ndarray:
+    """The waves of a block at an end of the signal: as those of a beam whose end is free.
+
+    Cosines are flat there, and need many terms for a slope. These are sorted by the size of their
+    differences of this order, where cosines are by that of their first. `ends` has FIRST and LAST.
+    """
+    waves, (pairs, mixes) = (
+        np.eye(length + reach * (ends != FIRST | LAST), length),
+        _fold(False, reach, window, "synthesis"),
+    )
+    if ends == LAST:
+        waves = np.roll(waves, reach, 0)
+    if ends != FIRST | LAST:
+        at = pairs + (reach if ends == LAST else length)
+        waves[at] = mixes @ waves[at]
+    tie = 0.1 * (np.pi / length) ** (order - 1)  # It orders the polynomials among themselves.
+    rows = np.linalg.svd(np.vstack([np.diff(waves, order, 0), tie * np.diff(waves, 1, 0)]), False)[
+        2
+    ][::-1]
+    outer = rows[:, 0] if ends & FIRST else rows[:, -1] * (-1) ** np.arange(length)
+    return rows * np.copysign(1, outer)[:, None]
+
+
+@lru_cache(256)
+def _matrix(
+    length: int, odd: bool, free: tuple[int, int, int, int] | None, inverse: bool
+) -> np.ndarray:
+    rows = _portable(_free_ended(length, *free) if free else _cosines(length, odd))
     return np.pad(rows if inverse else rows.T, [(0, 0), (0, -length % DOUBLE_LANES)])
 
 
@@ -100,6 +131,35 @@ def fold_borders(values: np.ndarray, block: Block, layout: Layout, direction: Di
             )
 
 
+def _multiply(
+    values: np.ndarray,
+    layout: Layout,
+    chunk: int,
+    blocks: np.ndarray,
+    inverse: bool,
+    gains: np.ndarray,
+) -> None:
+    starts = blocks[:, :AXES] + layout.four([cut.start for cut in layout.box(chunk)], 0)
+    lengths = blocks[:, AXES:]
+    ends = FIRST * (starts == 0) + LAST * (starts + lengths == layout.four(layout.shape, 1))
+    if max(layout.lengths) > LONGEST:
+        axis = int(layout.four(layout.lengths, 1).argmax())
+        kinds = 2 * lengths[:, axis] + (ends[:, axis] < LAST)
+        _transform_lines(values.reshape(len(values), -1), blocks, kinds, inverse, gains)
+        return
+    kinds = (4 * lengths + (LAST if layout.sharp else ends)) * AXES + np.arange(AXES)
+    used, matrices = np.flatnonzero(np.bincount(kinds.ravel())), []
+    settings = [
+        layout.four(each, 0).tolist() for each in (layout.orders, layout.reaches, layout.windows)
+    ]
+    for kind in used.tolist():
+        (length, end), axis = divmod(kind // AXES, 4), kind % AXES
+        order, reach, window = (each[axis] for each in settings)
+        free = (end, order, reach, window) if end and 1 < order < length else None
+        matrices.append(_matrix(length, end < LAST, free, inverse))
+    series.multiply(values, blocks, matrices, used.searchsorted(kinds), gains)
+
+
 def transform(
     values: np.ndarray,
     layout: Layout,
@@ -110,25 +170,15 @@ def transform(
 ) -> np.ndarray:
     """In place, on a chunk with four axes. Each block is also multiplied by its `gains`."""
     inverse = direction == "synthesis"
-    folds = zip(
-        layout.four(layout.reaches, 0).tolist(),
-        layout.four(layout.windows, 0).tolist(),
-        strict=True,
-    )
-    steps = [(n, _fold(layout.sharp, *fold, direction)) for n, fold in enumerate(folds) if fold[0]]
-    for axis, fold in () if inverse else steps:
-        series.fold(values, blocks, axis, fold)
-    left = layout.four(
-        [n - cut.start for n, cut in zip(layout.shape, layout.box(chunk), strict=True)], 1
-    )
-    kinds = 2 * blocks[:, AXES:] + (blocks[:, :AXES] + blocks[:, AXES:] < left) * (not layout.sharp)
-    used = np.flatnonzero(np.bincount(kinds.ravel()))
     gains = np.ones((len(blocks), len(values))) if gains is None else gains
-    if max(layout.lengths) > LONGEST:
-        _transform_lines(values.reshape(len(values), -1), blocks, kinds.max(1), inverse, gains)
-    else:
-        matrices = [_cosines(kind // 2, bool(kind % 2), inverse) for kind in used.tolist()]
-        series.multiply(values, blocks, matrices, used.searchsorted(kinds), gains)
-    for axis, fold in reversed(steps) if inverse else ():
-        series.fold(values, blocks, axis, fold)
+    if inverse:
+        _multiply(values, layout, chunk, blocks, inverse, gains)
+    axes = list(enumerate(layout.axes, AXES - len(layout.axes)))
+    for own, axis in reversed(axes) if inverse else axes:
+        if reach := layout.reaches[axis]:
+            series.fold(
+                values, blocks, own, _fold(layout.sharp, reach, layout.windows[axis], direction)
+            )
+    if not inverse:
+        _multiply(values, layout, chunk, blocks, inverse, gains)
     return values

@@ -7,6 +7,7 @@ import numpy as np
 
 from undula.fields.exact import ExactSamples, Filter
 from undula.fields.field import Field
+from undula.fields.sampled import Interpolation
 from undula.fitting.problem import Problem
 from undula.fitting.series.excerpts import boxes_in
 
@@ -50,7 +51,7 @@ def _palette(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def exact_field(problem: Problem) -> Field:
+def exact_field(problem: Problem, interpolation: Interpolation) -> Field:
     """Under a gap or an extreme value lies the smooth fill."""
     frame, samples, parts = problem.frame, np.asarray(problem.samples), _excerpts(problem)
     if problem.ordinary is not None:
@@ -69,4 +70,5 @@ def exact_field(problem: Problem) -> Field:
             ]
     _, filter = _best_filter(parts)
     model = ExactSamples(frame.description, filter.apply(samples), filter, palette)
+    model.interpolation = interpolation
     return Field(replace(frame, offset=0 * frame.offset, scale=np.ones_like(frame.scale)), model)

@@ -82,8 +82,8 @@ class Excerpts:
         sizes = self._bits.sum(0) * math.prod(self.shape) / 8 + 1e-20 / STEPS
         return np.exp([np.interp(-math.log(count), -np.log(sizes), np.log(STEPS))])
 
-    def layout(self, step: float, portable: bool) -> Layout:
-        return self._whole(choose_layout(self._planes, step, self.components, portable))
+    def layout(self, step: float, longest: int, portable: bool) -> Layout:
+        return self._whole(choose_layout(self._planes, step, self.components, longest, portable))
 
     def plain_layout(self) -> Layout:
         shape = self._planes.shape[1:]
@@ -91,10 +91,12 @@ class Excerpts:
 
     def _whole(self, found: Layout) -> Layout:
         """From an excerpt's layout to the signal's."""
-        table = np.tile([[1], [0], [0]], len(self.shape))
-        table[:, self._axes] = found.lengths, found.windows, found.slopes
-        lengths, windows, slopes = table.tolist()
-        layout = Layout.of(self.shape, lengths, None if found.sharp else windows, self.components)
+        table = np.tile([[1], [0], [1], [0]], len(self.shape))
+        table[:, self._axes] = found.lengths, found.windows, found.orders, found.slopes
+        lengths, windows, orders, slopes = table.tolist()
+        layout = Layout.of(
+            self.shape, lengths, None if found.sharp else windows, orders, self.components
+        )
         return replace(layout, slopes=tuple(slopes))
 
 

@@ -2,35 +2,41 @@
 
 import math
 import time
-from functools import partial
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from undula.config import FitOptions
 from undula.fields.field import Field
 from undula.fields.metrics import decibels
+from undula.fields.sampled import Interpolation
+from undula.fields.series.layout import LONGEST, LONGEST_LINE
 from undula.fields.series.model import Basis, Series
 from undula.fields.summed import Sum
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.problem import Goal, Problem
 from undula.fitting.series import bounds, exact
+from undula.fitting.series.derivatives import DerivativeGoal
 from undula.fitting.series.encoder import ChunkJob, Encoder, RunJobs, Targets
 from undula.fitting.series.excerpts import Excerpts
 from undula.fitting.series.local import ABOVE_NOISE, LocalGoal
 from undula.fitting.series.steps import solve
 from undula.fitting.sizing import check_size, file_size
 from undula.signals import Grid
-from undula.signals.windows import Windowed, is_large
+from undula.signals.windows import Samples, is_large
 
 ERROR_SLACK, SIZE_SLACK, LARGE_SLACK = 0.01, 0.006, 0.03
 """The share of the error or the size that may go unused. Each try at a large signal takes long."""
-FINEST, COARSEST = 2.0**-21, 2.0**12
-"""Of a step, where the signal spans 1. A coefficient is then still a number of 30 bits."""
+FINEST, COARSEST = 2.0**-29, 2.0**12
+"""Of a step, over the largest coefficient that there can be: a number has 30 bits."""
 LOCAL_COARSEST = 8.0
 """The default goal's largest step, over the error that it allows."""
 RATION, FREE_TERMS, NO_MARGIN = 1.15, 2500, 1e4
 """The terms of 8-bit data with its quiet parts: this many times those without, and this many more.
 The margin over the noise grows until they suffice. At the last, no step is made finer."""
+FINER_PER_ORDER = 30
+"""About how many times finer a step must be for each order of derivatives."""
 NEARLY_EXACT = 0.9
 """In distances between two whole values: the step from which the exact samples may cost less."""
 
@@ -44,23 +50,15 @@ class SeriesFit:
         self, problem: Problem, options: FitOptions, run: RunJobs, networks: Field | None = None
     ) -> None:
         self.problem, self.options, self.run_jobs, self.networks = problem, options, run, networks
-        self.threads, self.targets = choose_threads(options), problem.targets
-        if networks:
-            outputs = networks.outputs(Grid.of(networks.description.shape), self.threads)
-            self.targets = Windowed(
-                outputs.shape,
-                np.dtype(float),
-                outputs.axes,
-                lambda b: problem.targets[b] - outputs[b],
-            ).held()
-        self.start, self._large = time.perf_counter(), is_large(self.targets.shape)
-        self._excerpts, self._tries = Excerpts(self.targets), 0
-        means = self._excerpts.means
-        layout = self._excerpts.plain_layout()
-        self._best = self._field(
-            Series(Basis(layout, means, None, means * 0 + 1), [b""] * len(layout), 0)
-        )
-        self._psnr: float | None = None
+        self.start, self.threads = time.perf_counter(), choose_threads(options)
+        self.targets = _residuals(problem, networks, self.threads) if networks else problem.targets
+        order, shape = options.derivatives, problem.frame.description.shape
+        self._derivatives = DerivativeGoal(problem, order, self.threads) if order else None
+        self._interpolation = Interpolation.of(shape, bool(order))
+        self._large, self._excerpts = is_large(self.targets.shape), Excerpts(self.targets)
+        layout, means = self._excerpts.plain_layout(), self._excerpts.means
+        flat = Series(Basis(layout, means, None, np.ones_like(means)), [b""] * len(layout), 0)
+        self._best, self._status = self._field(flat), Status(0, 0, 0)
         self._least = file_size(self._best, options)
         check_size(self._least, options)
 
@@ -74,6 +72,27 @@ class SeriesFit:
             found = self._fill(size or 0)
         self._best = found
 
+    def excess(self, field: Field) -> float:
+        return float(self._excesses(field).max())
+
+    def correct(self, field: Field) -> Field:
+        return field
+
+    def assess(self, field: Field) -> dict[str, Any]:
+        scores = self.problem.assess(field, self.threads)
+        if self._derivatives:
+            figures, met = self._derivatives.figures(field)
+            scores |= figures | {"reached": scores["reached"] and met}
+        return scores
+
+    def _excesses(self, field: Field) -> np.ndarray:
+        """By what factor each channel's squared errors are too large for the goal."""
+        assert self.problem.goal
+        errors = self.problem.errors_of(field, self.threads)
+        self._status = self._status._replace(psnr=decibels(1, float(errors.mean())))
+        found = self.problem.goal.excesses(errors)
+        return np.maximum(found, self._derivatives.excesses(field)) if self._derivatives else found
+
     def _meet(self) -> Field:
         """The smallest field that meets the goal and the bounds."""
         problem, goal, limits = self.problem, self.problem.goal, self.problem.bounds
@@ -82,14 +101,11 @@ class SeriesFit:
             errors = problem.peaks * np.sqrt(np.minimum(goal.by_channel, goal.overall))
             limits = errors if limits is None else np.minimum(limits, errors)
         if limits is not None:
-            if (steps := bounds.correction_steps(problem, limits)) is None:
-                return exact.exact_field(problem)
+            steps = bounds.correction_steps(problem, limits)
+            if steps is None or (self._derivatives and series is None):
+                return exact.exact_field(problem, self._interpolation)
             own = self._for_bounds(steps)
-            if (
-                goal
-                and series
-                and goal.excess(problem.errors_of(self._field(own), self.threads)) > 1
-            ):
+            if series and self.excess(self._field(own)) > 1:
                 own = bounds.Misses(problem, series, steps, self.threads).corrected()
             series = own
         assert series
@@ -108,37 +124,42 @@ class SeriesFit:
         series = solve(attempt, steps, (encoder.finest, COARSEST), -0.8, slack)
         return (self._exact(series, size) or self._field(series)) if series else self._best
 
-    def _for_goal(self, goal: Goal) -> Series | None:
-        """None if even the finest step misses it."""
-        problem, description = self.problem, self.problem.frame.description
+    def _for_goal(self, goal: Goal, steps: np.ndarray | None = None) -> Series | None:
+        """From these steps on, or else an estimate. None if even the finest misses the goal."""
+        problem, description, guessed = self.problem, self.problem.frame.description, steps is None
         apart = self._excerpts.mixing is None and not description.shares_scale
-        parts = description.components // description.channels if apart else 1
-        steps = self._excerpts.steps_for_error(problem.level, apart)[::parts]
+        parts = description.components // description.channels if apart else description.components
+        if steps is None:
+            steps = self._excerpts.steps_for_error(problem.level, apart)[::parts]
+            steps /= FINER_PER_ORDER ** (self.options.derivatives or 0)
+        local = goal.local and not self.networks
+        encoder = self._encoder(steps, local, problem.bounds is not None)
         # Most of a photograph is quiet, and keeping all of that would double its size.
-        rationed = goal.local and problem.samples.dtype.itemsize == 1
-        encoder = self._encoder(steps, goal.local and not self.networks, problem.bounds is not None)
+        rationed = local and problem.samples.dtype.itemsize == 1
 
-        def attempt(steps: np.ndarray, margin: float) -> tuple[Series, np.ndarray]:
-            series = encoder.series(steps.repeat(parts), margin)
+        def attempt(steps: np.ndarray) -> tuple[Series, np.ndarray]:
+            series = encoder.series(steps.repeat(parts), NO_MARGIN if rationed else ABOVE_NOISE)
+            excesses = self._excesses(self._field(series))
             self._tried(None if self.options.size else series)
-            errors = problem.errors_of(self._field(series), self.threads)
-            self._psnr = decibels(1, float(errors.mean()))
-            return series, errors / goal.by_channel if apart else np.array([goal.excess(errors)])
+            return series, excesses if apart else excesses.max(keepdims=True)
 
-        coarsest = LOCAL_COARSEST * math.sqrt(problem.level) if goal.local else COARSEST
-        slack = LARGE_SLACK if self._large or goal.local else ERROR_SLACK
-        tries = partial(attempt, margin=NO_MARGIN if rationed else ABOVE_NOISE)
-        plain = solve(tries, steps, (encoder.finest, max(coarsest, encoder.finest)), 1.5, slack)
-        if not (rationed and plain and encoder.job.local):
-            return plain
+        coarsest = LOCAL_COARSEST * math.sqrt(problem.level) if local else COARSEST
+        slack = 0.2 if self._derivatives else LARGE_SLACK if self._large or local else ERROR_SLACK
+        found = solve(attempt, steps, (encoder.finest, max(coarsest, encoder.finest)), 1.5, slack)
+        if found and guessed and self._derivatives:  # Other blocks may suit the true steps.
+            again = self._for_goal(goal, found.basis.steps[::parts].astype(float)) or found
+            return min(found, again, key=lambda series: self._size(self._field(series)))
+        return self._ration(encoder, found) if found and rationed else found
 
-        def ration(margins: np.ndarray) -> tuple[Series, np.ndarray]:
+    def _ration(self, encoder: Encoder, plain: Series) -> Series:
+        """With as many quiet parts as its ration of terms allows."""
+
+        def attempt(margins: np.ndarray) -> tuple[Series, np.ndarray]:
             series = encoder.series(plain.basis.steps, float(margins[0]))
             return series, np.array([series.count / (RATION * plain.count + FREE_TERMS)])
 
-        found = solve(ration, np.full(1, 3 * ABOVE_NOISE), (ABOVE_NOISE, NO_MARGIN), -0.4, 0.05)
-        kept = found and goal.excess(problem.errors_of(self._field(found), self.threads)) <= 1
-        return found if kept else plain
+        found = solve(attempt, np.full(1, 3 * ABOVE_NOISE), (ABOVE_NOISE, NO_MARGIN), -0.4, 0.05)
+        return found if found and self.excess(self._field(found)) <= 1 else plain
 
     def _for_bounds(self, corrections: np.ndarray) -> Series:
         """With corrections of these steps."""
@@ -163,37 +184,42 @@ class SeriesFit:
     def _exact(self, series: Series, size: int) -> Field | None:
         """The smallest exact field of at most this size, if a quick look finds one."""
         problem, found = self.problem, []
-        if self.networks:
+        if self.networks or self._derivatives:
             return None
         unit = problem.in_outputs(problem.frame.description.unit)
         if not series.corrections and (series.basis.steps < NEARLY_EXACT * unit).any():
             steps = bounds.correction_steps(problem, np.zeros(len(problem.peaks)))
             found += [] if steps is None else [self._field(self._for_bounds(steps))]
         if not self._large and exact.may_be_smaller(problem, size - self._least):
-            found.append(exact.exact_field(problem))
+            found.append(exact.exact_field(problem, self._interpolation))
         return min((f for f in found if self._size(f) <= size), key=self._size, default=None)
 
     def _encoder(self, steps: np.ndarray, local: bool = False, portable: bool = False) -> Encoder:
         """With the blocks that suit about these steps."""
         excerpts, problem, limits = self._excerpts, self.problem, self.problem.limits()
         finest = FINEST * max(float(limits.max()), 1)
-        typical, goal = max(float(np.exp(np.log(steps).mean())), finest), None
+        typical, goal = float(np.exp(np.log(steps).mean())), None
         if local:
             units = problem.in_outputs(problem.frame.description.unit)
-            goal = LocalGoal(problem.frame.description, units, finest)
+            goal = LocalGoal(problem.frame.description, units, finest * 2**9)
             if problem.samples.dtype.itemsize > 1:
                 cells = np.moveaxis(goal.cells(excerpts.values[:, 0], None), 1, -1)
-                typical = min(typical, max(float(np.median(goal.steps(*cells))), finest))
-        layout, clip = excerpts.layout(typical, portable), None if self.networks else limits
+                typical = min(typical, float(np.median(goal.steps(*cells))))
+        # Derivatives need the ends' own waves, which the longest blocks lack, and no clipping.
+        longest = LONGEST if self._derivatives else LONGEST_LINE
+        layout = excerpts.layout(typical := max(typical, finest), longest, portable)
+        clip = None if self.networks or self._derivatives else limits
         job = ChunkJob(Basis(layout, excerpts.means, excerpts.mixing, steps, clip), typical, goal)
+        finest *= math.sqrt(
+            math.prod(layout.lengths) * len(limits) ** (excerpts.mixing is not None)
+        )
         return Encoder(
             Targets(self.targets, problem.ordinary), job, finest, self.threads, self.run_jobs
         )
 
     def _field(self, series: Series) -> Field:
-        return Field(
-            self.problem.frame, Sum(self.networks.model, series) if self.networks else series
-        )
+        series.interpolation, networks = self._interpolation, self.networks
+        return Field(self.problem.frame, Sum(networks.model, series) if networks else series)
 
     def _size(self, field: Field) -> int:
         if isinstance(series := getattr(field.model, "series", field.model), Series):
@@ -202,7 +228,13 @@ class SeriesFit:
 
     def _tried(self, series: Series | None) -> None:
         """Ctrl-C keeps the last series that may be saved."""
-        self._best, self._tries = self._field(series) if series else self._best, self._tries + 1
-        self._progress(
-            Status(1 - 0.6**self._tries, time.perf_counter() - self.start, 0, self._psnr)
-        )
+        self._best = self._field(series) if series else self._best
+        done, seconds = 0.4 + 0.6 * self._status.done, time.perf_counter() - self.start
+        self._status = self._status._replace(done=done, seconds=seconds)
+        self._progress(self._status)
+
+
+def _residuals(problem: Problem, networks: Field, threads: int) -> Samples:
+    outputs = networks.outputs(Grid.of(networks.description.shape), threads)
+    left = replace(outputs, dtype=np.dtype(float), read=lambda b: problem.targets[b] - outputs[b])
+    return left.held()

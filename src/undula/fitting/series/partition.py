@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -79,7 +80,7 @@ def _roots(values: np.ndarray, layout: Layout, step: float) -> np.ndarray:
     short = [(0, -size % length) for size, length in zip(values.shape[1:], lengths, strict=True)]
     values = np.pad(values, [(0, 0), *short], "edge")
     counts, zeros = np.floor_divide(values.shape[1:], lengths).tolist(), (0,) * AXES
-    apart = Layout(values.shape[1:], True, tuple(lengths), zeros, zeros, tuple(counts))
+    apart = replace(Layout.of(values.shape[1:], lengths), chunks=tuple(counts))
     fold_borders(values, tuple(map(slice, zeros, apart.shape)), apart, "analysis")
     roots = values.reshape(len(values), *np.c_[counts, lengths].ravel()).transpose(
         1, 3, 5, 7, 0, 2, 4, 6, 8

@@ -7,7 +7,14 @@ from functools import cache
 
 import numpy as np
 
-from undula.fields.series.layout import AXES, LONGEST, LONGEST_LINE, MOST_SLOPE, STEEPEST, Layout
+from undula.fields.series.layout import (
+    AXES,
+    LONGEST,
+    MOST_ORDER,
+    MOST_SLOPE,
+    STEEPEST,
+    Layout,
+)
 from undula.fields.series.transform import transform
 from undula.fitting.series.partition import KNEE, costs, halving_gain
 
@@ -25,10 +32,13 @@ SHARP_ALLOWANCE = 1.06
 
 
 def coefficients_of(
-    excerpt: np.ndarray, lengths: Sequence[int], windows: Sequence[int] | None
+    excerpt: np.ndarray,
+    lengths: Sequence[int],
+    windows: Sequence[int] | None,
+    orders: Sequence[int] | None = None,
 ) -> np.ndarray:
     """In the samples' places, with no root halved."""
-    layout = Layout.of(excerpt.shape[1:], lengths, windows)
+    layout = Layout.of(excerpt.shape[1:], lengths, windows, orders)
     values, blocks = excerpt.reshape(-1, *layout.extent(0)).copy(), layout.roots(0)
     blocks[:, AXES:] = np.minimum(blocks[:, AXES:], layout.extent(0) - blocks[:, :AXES])
     return transform(values, layout, 0, blocks, "analysis").reshape(excerpt.shape)
@@ -43,19 +53,24 @@ def usual_layout(shape: Sequence[int], components: int) -> tuple[list[int], list
     return lengths, [STEEPEST // 2] * len(shape)
 
 
-def choose_layout(excerpt: np.ndarray, step: float, components: int, portable: bool) -> Layout:
+def choose_layout(
+    excerpt: np.ndarray, step: float, components: int, longest: int, portable: bool
+) -> Layout:
     """For a signal of so many components. A `portable` one has the same bits on every machine."""
     shape, most = excerpt.shape[1:], min(MOST_BLOCK, MOST_ROOT_VALUES // components)
     (lengths, windows), frequencies = usual_layout(shape, components), [1.0] * len(shape)
+    orders = [1] * len(shape)
     axes = [axis for axis in np.argsort(shape, kind="stable").tolist() if shape[axis] > 1]
     for axis in axes:
         room = most * lengths[axis] // math.prod(lengths)
-        room = min(room, LONGEST if portable or len(axes) > 1 else LONGEST_LINE)
-        others = coefficients_of(excerpt, [*lengths[:axis], 1, *lengths[axis + 1 :]], windows)
-        found = _best_along(np.moveaxis(others, 1 + axis, -1), step, lengths[axis], room)
-        lengths[axis], windows[axis], frequencies[axis] = found
+        room = min(room, LONGEST if portable or len(axes) > 1 else longest)
+        others = coefficients_of(
+            excerpt, [*lengths[:axis], 1, *lengths[axis + 1 :]], windows, orders
+        )
+        found = _best_along(np.moveaxis(others, 1 + axis, -1), step, lengths[axis], room, portable)
+        lengths[axis], windows[axis], orders[axis], frequencies[axis] = found
     slopes = tuple(round(MOST_SLOPE * min(frequencies) / mean) for mean in frequencies)
-    smooth = replace(Layout.of(shape, lengths, windows), slopes=slopes)
+    smooth = replace(Layout.of(shape, lengths, windows, orders), slopes=slopes)
 
     root = SHARP_ROOTS.get(len(axes), 0)
     roots = [min(root, max(1 << (size - 1).bit_length(), 4)) if size > 1 else 1 for size in shape]
@@ -63,7 +78,7 @@ def choose_layout(excerpt: np.ndarray, step: float, components: int, portable: b
         return smooth
     sharp, equal = Layout.of(shape, roots), np.minimum(roots, 16).tolist()
     ratio = _cost(coefficients_of(excerpt, equal, None), step).sum() + 1e-9
-    ratio /= _cost(coefficients_of(excerpt, lengths, windows), step).sum() + 1e-9
+    ratio /= _cost(coefficients_of(excerpt, lengths, windows, orders), step).sum() + 1e-9
     if ratio < HOPELESS:
         halvings = tuple(sharp.four([(length // 32).bit_length() for length in roots], 0).tolist())
         ratio *= halving_gain(excerpt.reshape(-1, *sharp.extent(0)), sharp, step, halvings)
@@ -74,9 +89,11 @@ def _cost(coefficients: np.ndarray, step: float) -> np.ndarray:
     return costs(np.multiply(coefficients, 1 / (KNEE * step), dtype=np.float32))
 
 
-def _best_along(lines: np.ndarray, step: float, length: int, room: int) -> tuple[int, int, float]:
-    """The length and the window for lines (..., samples), and where their bits lie, from 0 to 1."""
-    size = min(lines.shape[-1], 8 * room)
+def _best_along(
+    lines: np.ndarray, step: float, length: int, room: int, portable: bool
+) -> tuple[int, int, int, float]:
+    """The length, window and order for lines (..., samples), and where their bits lie."""
+    size = min(lines.shape[-1], 16 * room)
     lines = lines[..., : lines.shape[-1] // size * size].reshape(*lines.shape[:-1], -1, size)
     # Lines are drawn by their likely cost, since a few may hold nearly all of it.
     odds = np.log1p(np.einsum("...i,...i", lines, lines).ravel() / size / (KNEE * step) ** 2) + 1e-9
@@ -86,17 +103,32 @@ def _best_along(lines: np.ndarray, step: float, length: int, room: int) -> tuple
     weights, picked = repeats / odds[drawn], lines[np.unravel_index(drawn, lines.shape[:-1])]
 
     @cache
-    def spent(length: int, window: int) -> np.ndarray:
-        return weights @ _cost(coefficients_of(picked, [length], [window]), step)
+    def spent(length: int, window: int, order: int) -> np.ndarray:
+        order = order if length <= LONGEST else 1
+        return weights @ _cost(coefficients_of(picked, [length], [window], [order]), step)
 
-    window, options = STEEPEST // 2, [n for n in LENGTHS if n < size and n <= room] or [1]
-    options += [size] * (size <= room)
-    length = _descend(options, length, lambda n: spent(n, window).sum())
-    length = min(length, options[0], options[-1], key=lambda n: spent(n, window).sum())
-    window = _descend(range(STEEPEST + 1), window, lambda n: spent(length, n).sum())
-    edges, bits = Layout.of([size], [length], [window]).edges[0], spent(length, window)
+    lengths = [n for n in LENGTHS if n < size and n <= room] + [size] * (size <= room) or [1]
+    window, order, orders = (
+        STEEPEST // 2,
+        1,
+        [1] if portable else range(1, MOST_ORDER + 1),
+    )
+    for again in (False, True):
+        length = _descend(lengths, length, lambda n: spent(n, window, order).sum())  # noqa: B023
+        length = min(length, lengths[0], lengths[-1], key=lambda n: spent(n, window, order).sum())
+        window = _descend(range(STEEPEST + 1), window, lambda n: spent(length, n, order).sum())  # noqa: B023
+        # A higher order takes time to open, so it must gain a little.
+        order = _descend(orders, order, lambda n: spent(length, window, n).sum() * 1.005**n)  # noqa: B023
+        if again or order == 1:
+            break
+    edges, bits = Layout.of([size], [length], [window]).edges[0], spent(length, window, order)
     frequencies = (np.arange(size) - edges[:-1].repeat(np.diff(edges)) + 0.5) / length
-    return length, window, float((bits @ frequencies + 1e-9) / (bits.sum() + 2e-9))
+    return (
+        length,
+        window,
+        order if length <= LONGEST else 1,
+        float((bits @ frequencies + 1e-9) / (bits.sum() + 2e-9)),
+    )
 
 
 def _descend(options: Sequence[int], start: int, cost: Callable[[int], float]) -> int:

@@ -29,7 +29,9 @@ DEFAULT_IOU = 0.999
 class ShapeInput:
     def __init__(self, source: Any, mask: Any, options: FitOptions) -> None:
         given = {"mask": mask, "psnr": options.psnr, "channel_axis": options.channel_axis}
-        for name, value in (given | {"max_error": options.max_error}).items():
+        for name, value in (
+            given | {"max_error": options.max_error, "derivatives": options.derivatives}
+        ).items():
             if value is not None:
                 raise UndulaError(f"{name} does not apply to a shape; leave it out.")
         self.name = source if isinstance(source, str | os.PathLike) else "The shape"
