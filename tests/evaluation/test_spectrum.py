@@ -22,5 +22,5 @@ def test_a_harmonic_shows_at_its_frequency_in_the_signal():
 
 
 def test_only_fourier_layers_have_a_spectrum(photo):
-    assert len(learned_spectrum(undula.fit(photo, epochs=1))) == 2
+    assert len(learned_spectrum(undula.fit(photo, epochs=1, series=False))) == 2
     assert learned_spectrum(undula.fit(photo[:16, :16], model="ffn", epochs=1)) == []

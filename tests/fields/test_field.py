@@ -114,10 +114,11 @@ def test_rendering_needs_little_memory_beyond_its_result(monkeypatch):
     assert peak < 1.2 * result.nbytes
 
 
-def test_scaling_down_removes_what_would_alias():
+@pytest.mark.parametrize("series", [None, False])
+def test_scaling_down_removes_what_would_alias(series):
     y, x = np.mgrid[:64, :120]
     slow = np.cos(x * 2 * np.pi / 120 + np.pi / 120)
-    field = undula.fit(slow + np.sin(1.7 * x + 0.2 * y), psnr=45)
+    field = undula.fit(slow + np.sin(1.7 * x + 0.2 * y), psnr=45, series=series)
     expected = slow.reshape(16, 4, 30, 4).mean((1, 3))
     assert np.abs(field.render(0.25) - expected)[:, 2:-2].max() < 0.03
     assert abs(field.render(shape=(1, 1)).item()) < 0.3

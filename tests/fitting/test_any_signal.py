@@ -31,11 +31,12 @@ def arrays(draw):
     return (scale * (unit + draw(st.sampled_from([0, 3])))).astype(dtype)
 
 
+@pytest.mark.parametrize("series", [None, False])
 @settings(max_examples=60)
-@given(arrays())
-def test_any_array_comes_back_at_the_default_goal(tmp_path_factory, array):
+@given(array=arrays())
+def test_any_array_comes_back_at_the_default_goal(tmp_path_factory, series, array):
     path = tmp_path_factory.mktemp("fields") / "a.und"
-    undula.fit(array, channel_axis=-1).save(path)
+    undula.fit(array, channel_axis=-1, series=series).save(path)
     field = undula.load(path)
     rendered = field.render()
     assert (rendered.shape, rendered.dtype) == (array.shape, array.dtype)
@@ -49,22 +50,25 @@ def test_any_array_comes_back_at_the_default_goal(tmp_path_factory, array):
 
 
 @pytest.mark.parametrize("value", [np.uint8(7), np.float64(-1e300), np.int16(-5), np.complex64(2j)])
-def test_a_constant_is_exact_and_tiny(value):
-    field = undula.fit(np.full((90, 70), value))
+@pytest.mark.parametrize("series", [None, False])
+def test_a_constant_is_exact_and_tiny(series, value):
+    field = undula.fit(np.full((90, 70), value), series=series)
     assert (field.render(1.5) == value).all()
     assert (field.report["psnr"], field.report["reached"]) == (None, True)
     assert field.parameter_count < 30
 
 
-def test_detail_on_a_large_offset_survives():
+@pytest.mark.parametrize("series", [None, False])
+def test_detail_on_a_large_offset_survives(series):
     detail = np.sin(np.arange(500) / 20)
-    assert np.abs(undula.fit(1e9 + detail).render() - 1e9 - detail).max() < 0.1
+    assert np.abs(undula.fit(1e9 + detail, series=series).render() - 1e9 - detail).max() < 0.1
 
 
-def test_a_quiet_channel_gets_its_own_goal():
+@pytest.mark.parametrize("series", [None, False])
+def test_a_quiet_channel_gets_its_own_goal(series):
     time = np.arange(3000)
     stereo = np.stack([np.sin(time / 30), 1e-4 * np.sin(time / 7)], 1)
-    errors = undula.fit(stereo, channel_axis=1).render() - stereo
+    errors = undula.fit(stereo, channel_axis=1, series=series).render() - stereo
     assert (errors.var(0) < 1e-3 * stereo.var(0)).all()
 
 
@@ -80,11 +84,12 @@ def test_scale_leaves_time_alone():
     assert undula.fit(movie, epochs=5).render(2).shape == (8, 10, 12, 7)
 
 
-def test_opaque_and_clear_pixels_stay_so(photo, tmp_path):
+@pytest.mark.parametrize("series", [None, False])
+def test_opaque_and_clear_pixels_stay_so(series, photo, tmp_path):
     y, x = np.mgrid[:96, :128]
     alpha = (40 * (38 - np.hypot(y - 48, x - 64))).clip(0, 255).astype(np.uint8)
     Image.fromarray(np.dstack([photo, alpha])).save(tmp_path / "a.png")
-    undula.fit(tmp_path / "a.png", psnr=28).save(tmp_path / "a.und")
+    undula.fit(tmp_path / "a.png", psnr=28, series=series).save(tmp_path / "a.und")
     field = undula.load(tmp_path / "a.und")
     pinned = np.isin(alpha, (0, 255))
     np.testing.assert_array_equal(field.render()[..., 3][pinned], alpha[pinned])

@@ -25,7 +25,7 @@ on_each_device = pytest.mark.parametrize(
 
 @pytest.mark.parametrize("budget", [{"params": 1500}, {"size": 1500}])
 def test_batches_fit_as_well_as_the_kernel(photo, monkeypatch, budget):
-    options = budget | {"epochs": 100, "threads": 1}
+    options = budget | {"epochs": 100, "threads": 1, "series": False}
     expected = undula.fit(photo[:64, :96], **options).report["psnr"]
     monkeypatch.setattr(tiled, "Executor", partial(executor.Executor, batched=True))
     assert undula.fit(photo[:64, :96], **options).report["psnr"] == pytest.approx(expected, abs=1)
@@ -37,22 +37,24 @@ def test_batches_are_sized_to_the_memory(photo, monkeypatch):
         batched, "train", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
     )
     monkeypatch.setattr(tiled, "Executor", partial(executor.Executor, batched=True))
-    undula.fit(photo, epochs=2)
+    undula.fit(photo, epochs=2, series=False)
     roomy, sizes[:] = max(sizes), []
     monkeypatch.setattr(batched, "HOST_BYTES", 4 << 20)
-    undula.fit(photo, epochs=2)
+    undula.fit(photo, epochs=2, series=False)
     assert max(sizes) < roomy
 
 
 def test_rendering_in_plain_pytorch_gives_the_kernels_values(photo, monkeypatch):
-    field, grid = undula.fit(photo, psnr=30), Grid((50, 70), (0.3, 0.1), (1.7, 0.6))
+    field, grid = undula.fit(photo, psnr=30, series=False), Grid((50, 70), (0.3, 0.1), (1.7, 0.6))
     expected = np.asarray(field.outputs(grid))
     monkeypatch.setattr(fused, "evaluate", None)
     np.testing.assert_allclose(field.numpy().to("cpu:0").outputs(grid), expected, atol=1e-5)
 
 
 @on_each_device
-@pytest.mark.parametrize("options", [{}, {"full_precision": True}, {"model": "siren"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"series": False}, {"full_precision": True}, {"model": "siren"}]
+)
 def test_a_field_fitted_on_a_device_renders_alike_on_both(photo, device, options, tmp_path):
     undula.fit(photo, psnr=33, device=device, **options).save(tmp_path / "a.und")
     field = undula.load(tmp_path / "a.und")

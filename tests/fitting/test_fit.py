@@ -17,8 +17,9 @@ from undula.kernels.network import Points
 
 
 @pytest.mark.parametrize("goal", [None, 32, 47])
-def test_a_goal_is_met_by_the_saved_file_without_much_waste(photo, goal, tmp_path):
-    undula.fit(photo, psnr=goal).save(tmp_path / "a.und")
+@pytest.mark.parametrize("series", [None, False])
+def test_a_goal_is_met_by_the_saved_file_without_much_waste(series, photo, goal, tmp_path):
+    undula.fit(photo, psnr=goal, series=series).save(tmp_path / "a.und")
     field = undula.load(tmp_path / "a.und")
     psnr = peak_signal_noise_ratio(photo, field.render())
     assert (goal or 40) <= psnr < (goal or 40) + 3
@@ -37,12 +38,13 @@ def test_a_parameter_budget_is_kept_and_used(photo, params):
 @pytest.mark.parametrize("goal", [None, 70])
 @pytest.mark.parametrize("epochs", [1, 40])
 def test_an_epoch_budget_is_kept_and_used(photo, epochs, goal):
-    assert 0.7 * epochs <= undula.fit(photo, epochs=epochs, psnr=goal).report["epochs"] <= epochs
+    field = undula.fit(photo, epochs=epochs, psnr=goal, series=False)
+    assert 0.7 * epochs <= field.report["epochs"] <= epochs
 
 
 @pytest.mark.parametrize("seconds", [1e-6, 0.3])
 def test_a_time_budget_gives_a_whole_field(photo, seconds):
-    field = undula.fit(photo, time=seconds, psnr=90)
+    field = undula.fit(photo, time=seconds, psnr=90, series=False)
     assert field.report["reached"] is False
     assert field.report["psnr"] == pytest.approx(peak_signal_noise_ratio(photo, field.render()))
 
@@ -50,7 +52,7 @@ def test_a_time_budget_gives_a_whole_field(photo, seconds):
 def test_capacity_goes_to_the_detail(photo):
     half = photo.copy()
     half[:, :75] = 90
-    field = undula.fit(half)
+    field = undula.fit(half, series=False)
     sizes = np.reshape(
         [network.size for network in field.model.networks], field.model.tiling.counts
     )
@@ -60,7 +62,7 @@ def test_capacity_goes_to_the_detail(photo):
 
 def test_an_unreachable_goal_ends_and_says_so():
     noise = np.random.default_rng(0).random((40, 40))
-    for options in ({"psnr": 200}, {"psnr": 40, "params": 300}):
+    for options in ({"psnr": 200, "series": False}, {"psnr": 40, "params": 300}):
         field = undula.fit(noise, **options)
         assert field.report["reached"] is False
         assert np.isfinite(field.render()).all()
@@ -75,7 +77,7 @@ def test_a_diverging_tile_recovers(photo, monkeypatch):
             job.weights[::2] = np.nan
 
     monkeypatch.setattr(fused, "train", sabotage)
-    field = undula.fit(photo, psnr=36, threads=1)
+    field = undula.fit(photo, psnr=36, threads=1, series=False)
     assert field.weights.isfinite().all()
     assert field.report["reached"]
 
@@ -87,7 +89,7 @@ def test_an_absurd_learning_rate_saves_no_nan(photo, monkeypatch):
 
 def test_bytes_depend_on_the_seed_and_not_on_threads(photo, tmp_path):
     def saved(**options):
-        undula.fit(photo, psnr=38, **options).save(tmp_path / "a.und")
+        undula.fit(photo, psnr=38, series=False, **options).save(tmp_path / "a.und")
         return (tmp_path / "a.und").read_bytes()
 
     assert saved(threads=1) == saved(threads=2) != saved(seed=1)
@@ -99,7 +101,7 @@ def test_ctrl_c_carries_the_best_so_far(photo):
             raise KeyboardInterrupt
 
     with pytest.raises(undula.Interrupted) as caught:
-        undula.fit(photo, psnr=50, progress=progress)
+        undula.fit(photo, psnr=50, progress=progress, series=False)
     report = caught.value.field.report
     assert report["interrupted"]
     assert not report["reached"]
@@ -125,11 +127,12 @@ def test_growing_keeps_the_function(axes, level, rise):
 
 
 @pytest.mark.parametrize("picture", [data.astronaut, data.coffee])
-def test_between_the_samples_it_is_as_good_as_bicubic(picture):
+@pytest.mark.parametrize("series", [None, False])
+def test_between_the_samples_it_is_as_good_as_bicubic(series, picture):
     full = picture()[64:224, 160:320]
     half = Image.fromarray(full).reduce(2)
     bicubic = peak_signal_noise_ratio(full, np.array(half.resize((160, 160), Image.BICUBIC)))
-    rendered = undula.fit(np.array(half), psnr=48).render(2)
+    rendered = undula.fit(np.array(half), psnr=48, series=series).render(2)
     assert peak_signal_noise_ratio(full, rendered) > bicubic - 0.3
 
 
@@ -143,7 +146,9 @@ def test_gradients_are_as_good_where_tiles_overlap(options):
         return torch.autograd.grad(function(points).sum(), points)[0]
 
     field = undula.fit(
-        signal(torch.cartesian_prod(*[torch.arange(160.0)] * 2)).view(160, 160), **options
+        signal(torch.cartesian_prod(*[torch.arange(160.0)] * 2)).view(160, 160),
+        series=False,
+        **options,
     )
     points = torch.tensor(np.random.default_rng(0).uniform(3, 156, (9000, 2)), requires_grad=True)
     squares = (slope(field) - slope(signal)).square().sum(1)

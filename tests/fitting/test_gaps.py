@@ -9,9 +9,10 @@ from skimage.metrics import peak_signal_noise_ratio
 import undula
 
 
-def test_hidden_pixels_are_filled_better_than_linearly(photo):
+@pytest.mark.parametrize("series", [None, False])
+def test_hidden_pixels_are_filled_better_than_linearly(series, photo):
     mask = np.random.default_rng(0).random(photo.shape[:2]) < 0.5
-    field = undula.fit(photo, mask=mask)
+    field = undula.fit(photo, mask=mask, series=series)
     rendered = field.render()
     linear = griddata(np.argwhere(mask), photo[mask].astype(float), np.argwhere(~mask))
     inside = ~np.isnan(linear).any(1)
@@ -22,21 +23,25 @@ def test_hidden_pixels_are_filled_better_than_linearly(photo):
     assert field.report["psnr"] == pytest.approx(measured)
 
 
-def test_a_wide_hole_is_bridged_smoothly():
+@pytest.mark.parametrize("series", [None, False])
+def test_a_wide_hole_is_bridged_smoothly(series):
     y, x = np.mgrid[:256, :256] / 256
     truth = x + 0.5 * y + 0.2 * x * y
     holed = truth.copy()
     holed[50:200, 50:200] = np.nan
-    rendered = undula.fit(holed, psnr=55).render(fill_gaps=True)
+    rendered = undula.fit(holed, psnr=55, series=series).render(fill_gaps=True)
     assert np.abs(rendered - truth)[np.isnan(holed)].max() < 0.02 * np.ptp(truth)
 
 
-def test_values_under_the_mask_change_no_byte(tmp_path):
+@pytest.mark.parametrize("series", [None, False])
+def test_values_under_the_mask_change_no_byte(series, tmp_path):
     rng = np.random.default_rng(0)
     signal, mask = rng.normal(size=(30, 40)).cumsum(0), rng.random((30, 40)) < 0.7
     files = set()
     for hidden in (0, -1e30, np.nan, np.inf):
-        undula.fit(np.where(mask, signal, hidden), mask=mask).save(tmp_path / "a.und")
+        undula.fit(np.where(mask, signal, hidden), mask=mask, series=series).save(
+            tmp_path / "a.und"
+        )
         files.add((tmp_path / "a.und").read_bytes())
     assert len(files) == 1
 

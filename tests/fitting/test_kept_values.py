@@ -20,10 +20,10 @@ def psnr(truth, found):
     return 10 * np.log10(np.ptp(truth) ** 2 / np.mean((truth - found) ** 2))
 
 
-@pytest.fixture
-def reloaded(tmp_path):
+@pytest.fixture(params=[None, False], ids=["series", "networks"])
+def reloaded(request, tmp_path):
     def fit(source, **options):
-        undula.fit(source, threads=1, **options).save(tmp_path / "a.und")
+        undula.fit(source, threads=1, series=request.param, **options).save(tmp_path / "a.und")
         return undula.load(tmp_path / "a.und")
 
     return fit

@@ -19,6 +19,8 @@ from undula.fitting.inputs import open_input
 from undula.fitting.planner import Planner
 from undula.signals import windows
 
+NETWORKS = "--no-series", "--psnr", 36
+
 
 @pytest.fixture
 def shrink_limits(monkeypatch):
@@ -83,19 +85,23 @@ def test_a_large_output_is_written_in_blocks(photo, suffix, scale, shrink_limits
     assert len(list(tmp_path.iterdir())) == 2
 
 
-def test_channels_first_are_written_first(photo, shrink_limits, tmp_path):
+@pytest.mark.parametrize("series", [None, False])
+def test_channels_first_are_written_first(series, photo, shrink_limits, tmp_path):
     shrink_limits()
-    field = undula.fit(np.moveaxis(photo, -1, 0), channel_axis=0, max_error=0, epochs=3)
+    field = undula.fit(
+        np.moveaxis(photo, -1, 0), channel_axis=0, max_error=0, epochs=3, series=series
+    )
     field.export(tmp_path / "a.npy", View())
     np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), np.moveaxis(photo, -1, 0))
 
 
-def test_gaps_in_a_large_signal_are_bridged(shrink_limits):
+@pytest.mark.parametrize("series", [None, False])
+def test_gaps_in_a_large_signal_are_bridged(series, shrink_limits):
     y, x = np.ogrid[:200, :220]
     truth = np.sin(x / 60) + np.cos(y / 50)
     gaps = (np.hypot(y - 100, x - 110) < 45) | (np.random.default_rng(0).random(truth.shape) < 0.3)
     shrink_limits()
-    field = undula.fit(np.where(gaps, np.nan, truth), psnr=50)
+    field = undula.fit(np.where(gaps, np.nan, truth), psnr=50, series=series)
     assert field.report["reached"]
     assert field.report["filled"] == gaps.sum()
     assert np.abs(field.render(fill_gaps=True) - truth).max() < 0.2
@@ -126,18 +132,18 @@ def killed(photo, cli, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
         patch.setattr(checkpoint, "FLUSH_SECONDS", 0)
         patch.setattr(Planner, "_train", dying)
-        cli("fit", source, "--psnr", 36)
+        cli("fit", source, *NETWORKS)
     (path,) = tmp_path.glob(".*.resume")
     path.write_bytes(path.read_bytes()[:-50])
     return source
 
 
 def test_a_killed_fit_resumes_to_the_same_bytes(killed, cli, tmp_path):
-    resumed = cli("fit", killed, "--psnr", 36, "--json")
+    resumed = cli("fit", killed, *NETWORKS, "--json")
     assert resumed.results[0]["resumed"] > 20
     assert "Resuming" in resumed.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.png", "a.und"]
-    cli("fit", killed, "--psnr", 36, "-o", tmp_path / "b.und")
+    cli("fit", killed, *NETWORKS, "-o", tmp_path / "b.und")
     assert (tmp_path / "a.und").read_bytes() == (tmp_path / "b.und").read_bytes()
 
 
@@ -147,13 +153,13 @@ def test_another_fit_does_not_resume(killed, cli, change):
         pixels = np.array(Image.open(killed))
         pixels[0, 0, 0] ^= 1
         Image.fromarray(pixels).save(killed)
-    result = cli("fit", killed, "--psnr", 36 if change == "input" else 30, "--json")
+    result = cli("fit", killed, "--no-series", "--psnr", 36 if change == "input" else 30, "--json")
     assert result.results[0]["resumed"] == 0
 
 
 def test_a_resumed_fit_keeps_its_tiles_when_its_time_is_up(photo, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "FLUSH_SECONDS", 0)
-    opened = open_input(photo, None, options := FitOptions(psnr=38, time=100))
+    opened = open_input(photo, None, options := FitOptions(psnr=38, time=100, series=False))
     first = opened.fit(None, checkpoint.Checkpoint(tmp_path / "a.und", "photo", options, 2))
     late = checkpoint.Checkpoint(tmp_path / "a.und", "photo", options, 2)
     late.seconds = 100
@@ -169,8 +175,8 @@ def torchrun(*arguments):
 
 def test_two_processes_give_the_bytes_of_one(photo, cli, tmp_path):
     Image.fromarray(np.tile(photo, (2, 3, 1))).save(source := tmp_path / "a.png")
-    cli("fit", source, "--psnr", 36)
-    shared = torchrun("fit", source, "--psnr", 36, "-o", tmp_path / "b.und", "--json")
+    cli("fit", source, *NETWORKS)
+    shared = torchrun("fit", source, *NETWORKS, "-o", tmp_path / "b.und", "--json")
     assert (shared.returncode, len(shared.stdout.splitlines())) == (0, 1), shared.stderr
     assert (tmp_path / "a.und").read_bytes() == (tmp_path / "b.und").read_bytes()
 

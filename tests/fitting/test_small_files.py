@@ -51,26 +51,28 @@ def signals(draw):
     ), span
 
 
+@pytest.mark.parametrize("series", [None, False])
 @given(signals(), st.sampled_from([0, 1e-7, 1e-3, 0.02, 0.3]))
-def test_no_sample_is_off_by_more_than_the_bound(saved, signal, share):
+def test_no_sample_is_off_by_more_than_the_bound(saved, series, signal, share):
     array, bound = signal[0], share * signal[1]
-    field, _ = saved(array, max_error=bound, epochs=60)
+    field, _ = saved(array, max_error=bound, epochs=60, series=series)
     worst = deviations(array, field.render()).max()
     assert worst <= bound
     assert (field.report["max_error"], field.report["reached"]) == (worst, True)
 
 
+@pytest.mark.parametrize("series", [None, False])
 @settings(max_examples=40)
 @given(signals(), st.sampled_from([1500, 3000, 6000, 20_000]))
-def test_a_size_is_kept_and_used(saved, signal, size):
-    field, used = saved(signal[0], size=size, epochs=150 if size > 2000 else None)
+def test_a_size_is_kept_and_used(saved, series, signal, size):
+    field, used = saved(signal[0], size=size, series=series, epochs=150 if size > 2000 else None)
     assert used <= size
     assert used >= 0.95 * size or field.report["psnr"] is None
 
 
 def test_the_bound_holds_where_arithmetic_differs_a_little(photo, saved, monkeypatch):
     array = photo[..., 0].astype(np.float32) / 7 + 1000
-    field, _ = saved(array, max_error=2e-4, epochs=50)
+    field, _ = saved(array, max_error=2e-4, epochs=50, series=False)
     exact = reference.evaluate
     monkeypatch.setattr(reference, "evaluate", lambda *args: exact(*args) * (1 + 2e-15) + 1e-14)
     assert deviations(array, field.render()).max() <= 2e-4
@@ -78,8 +80,9 @@ def test_the_bound_holds_where_arithmetic_differs_a_little(photo, saved, monkeyp
     assert deviations(array[30:70, 5:99], region).max() <= 2e-4
 
 
-def test_a_corrected_field_is_still_one_smooth_function(photo, saved):
-    field, _ = saved(photo, max_error=2, epochs=50)
+@pytest.mark.parametrize("series", [None, False])
+def test_a_corrected_field_is_still_one_smooth_function(series, photo, saved):
+    field, _ = saved(photo, max_error=2, epochs=50, series=series)
     samples = torch.cartesian_prod(torch.arange(96.0), torch.arange(128.0)).double()
     values = field(samples).detach().reshape(photo.shape).clamp(0, 255)
     assert np.abs(values.numpy() - photo).max() <= 2.5
@@ -87,23 +90,28 @@ def test_a_corrected_field_is_still_one_smooth_function(photo, saved):
     assert torch.autograd.gradcheck(field, points, atol=1e-3)
 
 
-def test_a_bound_skips_gaps_and_yields_to_a_size(photo, saved):
+@pytest.mark.parametrize("series", [None, False])
+def test_a_bound_skips_gaps_and_yields_to_a_size(series, photo, saved):
     array = photo[..., 1].astype(np.float32)
     array[20:50, 30:70] = np.nan
-    assert np.nanmax(np.abs(saved(array, max_error=1.5, epochs=50)[0].render() - array)) <= 1.5
-    field, size = saved(photo, max_error=0, size=4000, epochs=50)
+    assert (
+        np.nanmax(np.abs(saved(array, max_error=1.5, epochs=50, series=series)[0].render() - array))
+        <= 1.5
+    )
+    field, size = saved(photo, max_error=0, size=4000, epochs=50, series=series)
     assert size <= 4000
     assert field.report["reached"] is False
 
 
 def test_a_goal_is_stored_far_smaller_than_its_floats(photo, saved):
-    (compact, small), (full, large) = saved(photo), saved(photo, full_precision=True)
+    (compact, small), (full, large) = saved(photo, series=False), saved(photo, full_precision=True)
     assert min(psnr(photo, compact.render()), psnr(photo, full.render())) >= 40
     assert large > 4 * full.weights.numel() > 4 * small
 
 
-def test_a_goal_ends_a_fit_before_a_roomy_size(photo, saved):
-    field, size = saved(photo, psnr=33, size="1MB")
+@pytest.mark.parametrize("series", [None, False])
+def test_a_goal_ends_a_fit_before_a_roomy_size(series, photo, saved):
+    field, size = saved(photo, psnr=33, size="1MB", series=series)
     assert field.report["reached"]
     assert size < 5000
 
@@ -120,15 +128,18 @@ def test_rounding_under_a_budget_costs_under_a_twentieth_of_a_decibel(photo, sav
 
 
 @pytest.mark.parametrize("size", [600, 1100])
-def test_even_a_tiny_size_with_no_time_is_kept(photo, saved, size):
-    assert saved(photo, size=size, time=0.01)[1] <= size
+@pytest.mark.parametrize("series", [None, False])
+def test_even_a_tiny_size_with_no_time_is_kept(series, photo, saved, size):
+    assert saved(photo, size=size, time=0.01, series=series)[1] <= size
 
 
-@pytest.mark.parametrize("kind", ["photo", "shape"])
+@pytest.mark.parametrize("kind", ["series", "networks", "shape"])
 def test_too_small_a_size_names_one_that_works(photo, saved, kind):
-    source, options = (
-        (photo, {}) if kind == "photo" else (trimesh.creation.icosphere(), {"resolution": 32})
-    )
+    source, options = {
+        "series": (photo, {}),
+        "networks": (photo, {"series": False}),
+        "shape": (trimesh.creation.icosphere(), {"resolution": 32}),
+    }[kind]
     with pytest.raises(undula.UndulaError, match="at least") as caught:
         saved(source, size=50, **options)
     least = int(re.search(r"at least (\d+)", str(caught.value))[1])
@@ -143,19 +154,20 @@ def test_a_shape_fills_its_size(saved):
     assert field.report["iou"] > 0.99
 
 
-def test_an_interrupted_fit_keeps_its_size(photo, tmp_path):
+@pytest.mark.parametrize("series", [None, False])
+def test_an_interrupted_fit_keeps_its_size(series, photo, tmp_path):
     def progress(status):
         if status.done > 0.5:
             raise KeyboardInterrupt
 
     with pytest.raises(undula.Interrupted) as caught:
-        undula.fit(photo, size=3000, progress=progress)
+        undula.fit(photo, size=3000, progress=progress, series=series)
     caught.value.field.save(tmp_path / "a.und")
     assert (tmp_path / "a.und").stat().st_size <= 3000
 
 
 def test_weights_that_were_trained_further_are_saved_as_they_are(photo, saved, tmp_path):
-    field, _ = saved(photo, psnr=30)
+    field, _ = saved(photo, psnr=30, series=False)
     field.weights.data += 1e-3 * torch.randn(field.weights.shape, generator=torch.manual_seed(0))
     field.save(tmp_path / "a.und")
     assert torch.equal(undula.load(tmp_path / "a.und").weights, field.weights)
@@ -209,7 +221,8 @@ def test_a_segmentation_saved_as_floats_is_a_label_map_too(labels, saved, tmp_pa
 def test_a_picture_of_few_values_is_exact_and_a_goal_overrides_that(labels, saved, tmp_path):
     Image.fromarray(mask := labels[10].clip(0, 20).astype(np.uint8)).save(tmp_path / "a.png")
     np.testing.assert_array_equal(saved(tmp_path / "a.png")[0].render(), mask)
-    assert saved(labels, psnr=20)[0].kind == "tiled"
+    assert saved(labels, psnr=20)[0].kind == "series"
+    assert saved(labels, psnr=20, series=False)[0].kind == "tiled"
 
 
 @pytest.mark.parametrize("size", [450, 900, 2000])
