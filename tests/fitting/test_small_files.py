@@ -67,7 +67,9 @@ def test_no_sample_is_off_by_more_than_the_bound(saved, series, signal, share):
 def test_a_size_is_kept_and_used(saved, series, signal, size):
     field, used = saved(signal[0], size=size, series=series, epochs=150 if size > 2000 else None)
     assert used <= size
-    assert used >= 0.95 * size or field.report["psnr"] is None
+    quality = field.report["psnr"]
+    finest = field.kind == "corrected" and (quality or 0) > 220  # Steps end at 2^-36 of the range.
+    assert used >= 0.95 * size or quality is None or finest
 
 
 def test_the_bound_holds_where_arithmetic_differs_a_little(photo, saved, monkeypatch):
