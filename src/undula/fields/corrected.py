@@ -3,6 +3,9 @@
 A correction is a whole number of steps. It fades out towards the neighbouring samples as tiles do,
 so the sum stays smooth. Rendering is in float64, where machines differ by far less than MARGIN.
 Any sample that would still miss, on any machine, is stored as it is: a *patch*.
+
+The counts are an array of the header's dtype `counts` (fields.coded), whose streams are joined as
+`coded corrections` and `corrections lengths` (storage.parts). Version 1 has `corrections N`.
 """
 
 import itertools
@@ -22,12 +25,13 @@ from undula.fields.tiling import Tiling, rise
 from undula.signals import Description, Grid
 from undula.signals.windows import Block, Windowed
 from undula.storage.container import Container
-from undula.storage.packing import pack, unpack
+from undula.storage.packing import read_packed
+from undula.storage.parts import join, split
 
 MARGIN = 2.0**-40
 """In the model's units, where the signal spans about 1."""
 GROUP, PART = 256, 1 << 22
-"""Corrections that are coded alike, and that are packed at once."""
+"""In version 1: corrections that are coded alike, and that are packed at once."""
 PIECE = 1 << 16
 """Samples whose corrections are rendered at once."""
 
@@ -91,11 +95,10 @@ class Corrected(Model):
             blend(pieces, on_lattice, grid, block, out, pool)
 
     def contents(self) -> Contents:
-        (header, arrays), flat = self.inner.contents(), self.counts.ravel()
-        arrays["correction steps"] = self.steps
-        for number, start in enumerate(range(0, flat.size, PART)):
-            if (part := flat[start : start + PART]).any():
-                arrays[f"corrections {number}"] = pack(part, _groups(len(part)))
+        from undula.fields.coded import encode_array  # Numba is slow to import.
+
+        header, arrays = self.inner.contents()
+        arrays |= {"correction steps": self.steps} | join("corrections", encode_array(self.counts))
         return header | {"inner": self.inner.kind, "counts": self.counts.dtype.name}, arrays
 
     @classmethod
@@ -106,10 +109,14 @@ class Corrected(Model):
         inner = read_model(header["inner"], container, description)
         steps = arrays["correction steps"].astype(np.float64).reshape(description.components)
         counts = np.zeros((*description.shape, len(steps)), header["counts"])
+        if "coded corrections" in arrays:
+            from undula.fields.coded import count_streams, decode_array
+
+            decode_array(split("corrections", arrays, count_streams(counts)), counts)
         for number, start in enumerate(range(0, counts.size, PART)):
             if (packed := arrays.get(f"corrections {number}")) is not None:
                 part = counts.ravel()[start : start + PART]
-                part[:] = unpack(packed, _groups(len(part)), np.float64)
+                part[:] = read_packed(packed, _groups(len(part)), np.float64)[:]
         return cls(inner, steps, counts)
 
 

@@ -33,7 +33,9 @@ def one_blas_thread() -> AbstractContextManager[object]:
 def layout_of(networks: Sequence[Any]) -> Layout:
     trained = np.array([network.size > network.components for network in networks])
     groups = [length for network in compress(networks, trained) for length in network.groups]
-    return Layout(np.array(groups, int), np.array([network.size for network in networks]), trained)
+    columns = [count for network in compress(networks, trained) for count in network.columns]
+    sizes = np.array([network.size for network in networks])
+    return Layout(np.array(groups, int), np.array(columns, int), sizes, trained)
 
 
 class Networks(Model):
@@ -44,9 +46,9 @@ class Networks(Model):
         weights: np.ndarray | PackedWeights,
         whole: Rounded | None = None,
     ) -> None:
-        """Each network has a `size`, `groups` and `components`. Their weights come end to end.
+        """Each network has a `size`, `components`, and `groups` with their `columns`.
 
-        If they were rounded, `whole` has them as whole numbers and step sizes.
+        Their weights come end to end. If they were rounded, `whole` has them as whole numbers.
         """
         self.tiling, self.networks, self._weights = tiling, list(networks), weights
         self.tiles, self.whole = tiling.counts, whole
@@ -70,6 +72,10 @@ class Networks(Model):
         return type(self)(self.tiling, self.networks, weights, whole)
 
     def weight_arrays(self) -> dict[str, np.ndarray]:
+        return dict(self._arrays)
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
         return weight_arrays(self._weights, layout_of(self.networks), self.whole)
 
     def tile_weights(self, tile: int) -> np.ndarray:

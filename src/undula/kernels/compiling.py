@@ -10,6 +10,8 @@ from typing import Any
 
 from numba import njit, typeof
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 _log, _given = logging.getLogger("undula"), set[str]()
 
@@ -29,17 +31,28 @@ class _Notice(event.Listener):
         pass
 
 
+class _Cache(FunctionCache):
+    """Loads machine code without first setting up the compiler, which imports much of SciPy.
+
+    That code needs only the runtime. The compiler sets itself up if the cache has no answer.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def compile_kernel(what: str, function: Any, *arguments: Any, **options: Any) -> Any:
     """Compile for these argument types, and keep the result if Numba has a folder for it.
 
     A shared temporary folder is no stand-in: whoever can write to a cache can run code here.
     """
-    kernel, how_often = (
-        njit(nogil=True, error_model="numpy", **options)(function),
-        "this is done once",
-    )
+    function.__qualname__ = f"{function.__qualname__}_{_source_digest()}"
+    kernel = njit(nogil=True, error_model="numpy", **options)(function)
+    how_often = "this is done once"
     try:
-        kernel.enable_caching()
+        kernel._cache = _Cache(function)
     except RuntimeError:
         how_often = "set NUMBA_CACHE_DIR to a folder that you can write to do this only once"
     with event.install_listener("numba:compile", _Notice(what, how_often)):
@@ -53,13 +66,13 @@ def compile_kernel(what: str, function: Any, *arguments: Any, **options: Any) ->
 
 
 @cache
-def source_digest() -> str:
-    """Numba's cache watches an entry point's own file and its closure, but not what it calls.
+def _source_digest() -> str:
+    """Numba's cache watches an entry point's own file, but not what it calls.
 
-    So each entry point closes over this digest of the whole kernel.
+    So this digest of all the kernels goes into the entry point's name, which names its cache.
     """
     sources = sorted(Path(__file__).parent.glob("*.*"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
 def entry_point(function: Any) -> Callable[..., Any]:
@@ -70,12 +83,8 @@ def entry_point(function: Any) -> Callable[..., Any]:
         if not kernels:
             with lock:
                 if not kernels:
-                    function.__qualname__ += (
-                        f"_{source_digest()[:12]}"  # It names the cache's file.
-                    )
-                    kernels.append(
-                        compile_kernel("series", function, *map(typeof, arguments), _nrt=False)
-                    )
+                    types = map(typeof, arguments)
+                    kernels.append(compile_kernel("series", function, *types, _nrt=False))
         return kernels[0](*arguments)
 
     return call

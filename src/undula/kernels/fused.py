@@ -7,7 +7,7 @@ import numpy as np
 from numba import float32, float64, from_dtype, int32, int64, uint8
 
 from undula.kernels import passes, rounding, soap
-from undula.kernels.compiling import compile_kernel, source_digest
+from undula.kernels.compiling import compile_kernel
 from undula.kernels.matrices import ADD, SET, row
 from undula.kernels.network import (
     LAYER_STRIDE,
@@ -114,7 +114,6 @@ def _enter(layers: Any, axes: int, weights: np.ndarray) -> None:
 @cache
 def trainer() -> Any:
     """The compiled training loop. Call it before starting a clock or a thread."""
-    digest = source_digest()
 
     def run(
         layers: Any,
@@ -137,7 +136,6 @@ def trainer() -> Any:
         starts: np.ndarray,
         stop: np.ndarray,
     ) -> int:
-        _ = digest
         split, axes = len(rows), len(rows) + len(lanes)
         _enter(layers, axes, weights)
         longest, at, rounded = 0, np.int64(0), len(step_sizes) > 0
@@ -200,7 +198,6 @@ def trainer() -> Any:
 @cache
 def evaluator() -> Any:
     """The compiled forward pass. Call it before starting a clock or a thread."""
-    digest = source_digest()
 
     def run(
         layers: Any,
@@ -210,7 +207,6 @@ def evaluator() -> Any:
         gains: np.ndarray,
         out: np.ndarray,
     ) -> None:
-        _ = digest
         split, axes = len(rows), len(rows) + len(lanes)
         _enter(layers, axes, weights)
         row_picks = np.empty(layers[-1].output.columns, np.int32)
@@ -237,7 +233,6 @@ def evaluator() -> Any:
 @cache
 def differentiator() -> Any:
     """The compiled forward and backward passes. Call it before starting a clock or a thread."""
-    digest = source_digest()
 
     def run(
         layers: Any,
@@ -248,7 +243,6 @@ def differentiator() -> Any:
         given: np.ndarray,
         sums: np.ndarray,
     ) -> None:
-        _ = digest
         split, axes = len(rows), len(rows) + len(lanes)
         _enter(layers, axes, weights)
         row_picks = np.empty(layers[-1].output.columns, np.int32)

@@ -69,6 +69,11 @@ class Network:
         *others, last = (rows * columns for rows, columns in self.shapes)
         return [*others, last - self.components, self.components]
 
+    @cached_property
+    def columns(self) -> list[int]:
+        """Of each group, as a matrix."""
+        return [*(columns for _, columns in self.shapes), self.components]
+
     def matrices(self, weights: Array) -> list[Array]:
         """Views of the flat weights, an array or a tensor, as this network's matrices."""
         views, start = [], 0

@@ -17,7 +17,7 @@ from undula.fields.arrays import Array
 from undula.fields.model import Contents
 from undula.fields.networks import Networks, layout_of
 from undula.fields.tiling import Tiling
-from undula.fields.weights import read_weights
+from undula.fields.weights import read_weights, weight_bytes
 from undula.nn.devices import run
 from undula.nn.registry import MODELS, model_class
 from undula.signals import Description
@@ -69,6 +69,10 @@ class Blueprint:
     @cached_property
     def _local(self) -> threading.local:
         return threading.local()
+
+    @cached_property
+    def columns(self) -> list[int]:
+        return [(1, *shape)[-1] for shape in self.shapes.values()]
 
     def call(self, weights: Tensor, *local: Tensor) -> Tensor:
         """The components at coordinates that broadcast, with these flat weights."""
@@ -134,8 +138,7 @@ class Modules(Networks):
         tiling = Tiling.from_json(container.header["tiling"], description.shape)
         stored = container.header["networks"]
         arrays = container.arrays
-        weights = arrays["packed weights" if "packed weights" in arrays else "weights"]
-        room = FREE_TENSORS + TENSORS_PER_BYTE * weights.nbytes
+        room = FREE_TENSORS + TENSORS_PER_BYTE * weight_bytes(arrays)
         if not 0 < len(stored) <= MAX_BLUEPRINTS or len(tiling) > room:
             raise ValueError("its networks do not match its tiles")
         table = [_checked_blueprint(model, config, description) for model, config in stored]
@@ -144,7 +147,7 @@ class Modules(Networks):
         if len(blueprints) != len(tiling) or sum(len(b.groups) for b in blueprints) > room:
             raise ValueError("its networks do not match its tiles")
         # A tensor is unpacked in one piece, which takes several times its own memory.
-        check_claim(weights, 8 * max(max(blueprint.groups) for blueprint in table))
+        check_claim(weight_bytes(arrays), 8 * max(max(blueprint.groups) for blueprint in table))
         modules = cls(tiling, blueprints, read_weights(arrays, layout_of(blueprints)))
         # A wrong argument that no constructor looks at shows here, not in the middle of a render.
         for tile in {blueprint: tile for tile, blueprint in enumerate(blueprints)}.values():

@@ -2,6 +2,9 @@
 
 The transform makes an error in any direction equally harmful to the decoded image, and then takes
 the principal components of the patches. What is stored is whole numbers, whose product is exact.
+
+The array `coded latent` holds two matrices (fields.coded), the basis and then the counts. Version 1
+has them packed in `coded`.
 """
 
 import math
@@ -14,7 +17,8 @@ import torch
 from torch import Tensor
 
 from undula.errors import UndulaError
-from undula.storage.packing import pack, unpack
+from undula.fields.coded import decode_matrices, encode_matrices
+from undula.storage.packing import read_packed
 from undula.waves.model import HiddenWaves
 
 SIDE = 16
@@ -40,23 +44,22 @@ class Coded(NamedTuple):
         return flat.reshape(shape).clip(-LARGEST, LARGEST).astype(np.float16)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        whole = np.concatenate([self.basis.ravel(), self.counts.ravel()]).astype(float)
-        packed = pack(whole, _groups(len(self.steps), len(self.mean), self.counts.shape[1]))
-        return {"coded": packed, "steps": self.steps, "mean": self.mean}
+        coded = np.frombuffer(encode_matrices([self.basis, self.counts]), np.uint8)
+        return {"coded latent": coded, "steps": self.steps, "mean": self.mean}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], patches: int, numbers: int) -> Self:
         (directions,) = arrays["steps"].shape
         if arrays["mean"].shape != (numbers,) or directions > min(patches, numbers):
             raise ValueError("its directions do not match its initial conditions")
-        whole = unpack(arrays["coded"], _groups(directions, numbers, patches), np.float64)
-        basis, counts = np.split(whole, [directions * numbers])
-        parts = counts.reshape(directions, patches), basis.reshape(directions, numbers)
-        return cls(*parts, arrays["steps"], arrays["mean"])
-
-
-def _groups(directions: int, numbers: int, patches: int) -> np.ndarray:
-    return np.array([directions * numbers, *[patches] * directions])
+        shapes = [(directions, numbers), (directions, patches)]
+        if "coded" in arrays:
+            groups = np.array([directions * numbers, *[patches] * directions])
+            whole = read_packed(arrays["coded"], groups, np.float64)[:]
+            basis, counts = map(np.reshape, np.split(whole, groups[:1]), shapes)
+        else:
+            basis, counts = decode_matrices(arrays["coded latent"].tobytes(), shapes)
+        return cls(counts, basis, arrays["steps"], arrays["mean"])
 
 
 def compress(
@@ -77,7 +80,8 @@ def compress(
         steps = (step * lengths[:count]).clip(1e-7, 6e4).astype(np.float16)
         exact = np.linalg.lstsq((steps[:, None] * basis[:count] @ root).T, whitened.T)[0]
         # Rounding a little towards zero saves more bits than it adds error.
-        return Coded(np.trunc(exact + 0.42 * np.sign(exact)), basis[:count], steps, mean)
+        counts = np.trunc(exact + 0.42 * np.sign(exact)).clip(-1e9, 1e9)
+        return Coded(counts, basis[:count], steps, mean)
 
     def error(candidate: Coded) -> float:
         return float(np.square((candidate.latent(flat.shape) - flat) @ root).sum())

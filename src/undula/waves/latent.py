@@ -156,7 +156,7 @@ class LatentImage:
 
 
 def _initial_conditions(container: Container) -> tuple[np.ndarray, Coded | None]:
-    if "coded" not in container.arrays:
+    if "initial_conditions" in container.arrays:
         return container.arrays["initial_conditions"], None
     shape = tuple(container.header["shape"])
     if math.prod(shape) > MAX_INPUT_VALUES:
