@@ -37,6 +37,9 @@ def _printable(text: str, stream: TextIO) -> str:
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float, str], None]]:
     """Yield `update(fraction_done, status)`. The bar is drawn only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, status: None
+        return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -47,7 +50,6 @@ def progress_bar(label: str) -> Iterator[Callable[[float, str], None]]:
         TimeRemainingColumn(compact=True),
         TextColumn("left"),
         console=Console(stderr=True),
-        disable=not sys.stderr.isatty(),
         transient=True,
         refresh_per_second=4,
     ) as bar:

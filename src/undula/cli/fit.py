@@ -58,6 +58,7 @@ def _watch(source: Path, earlier: float) -> Iterator["Progress"]:
 
 def _show(as_json: bool, source: Path, saved: "Saved | UndulaError") -> None:
     from undula.cli.summary import describe_quality, describe_signal, summarise
+    from undula.storage.container import read_container
 
     if isinstance(saved, UndulaError):
         say(f"undula: {saved}")
@@ -65,7 +66,8 @@ def _show(as_json: bool, source: Path, saved: "Saved | UndulaError") -> None:
             emit({"input": str(source), "error": str(saved)}, "", as_json=True)
         return
     output, seconds = saved.path, saved.field.seconds or 0
-    result = {"input": str(source), "output": str(output)} | summarise(saved.field, output)
+    result = summarise(read_container(output), output) | {"parameters": saved.field.parameter_count}
+    result = {"input": str(source), "output": str(output)} | result
     result |= {"seconds": round(seconds, 3), "skipped": saved.skipped, "resumed": saved.resumed}
     how = "already fitted" if saved.skipped else f"{seconds:.1f} s"
     text = (

@@ -2,20 +2,12 @@
 
 import argparse
 import json
-import math
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from undula.cli.console import emit
 from undula.errors import reading
-
-if TYPE_CHECKING:
-    from undula.storage.container import Container
-
-FREE_MEMORY, MEMORY_PER_BYTE = 1 << 26, 256
-"""In bytes: what expanding a file may take, only to count its numbers."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,52 +16,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from undula.cli.summary import describe_quality, describe_signal, summarise
-    from undula.evaluation.stored import from_container
+    from undula.fields.loading import check_kind
     from undula.storage.container import read_container
 
     container = read_container(args.file)
+    header, latent = container.header, container.kind == "waves"
+    if not latent:
+        check_kind(args.file, container.kind)
     with reading(args.file, "a .und file"):
-        stored: Any = _outline(container, args.file.stat().st_size)
-        stored = stored or from_container(args.file, container)
-        summary = summarise(stored, args.file) | {"metadata": stored.description.metadata}
+        summary = summarise(container, args.file)
+        summary["metadata"] = header["signal" if latent else "description"]["metadata"]
         rows = {"signal": describe_signal(summary), "quality": describe_quality(summary)}
-        rows |= _of_latent(summary) if container.kind == "waves" else _of_field(summary)
+        rows |= _of_latent(summary) if latent else _of_field(summary, header)
         if summary["metadata"]:
             rows["metadata"] = ", ".join(_entries(summary["metadata"]))
     lines = (f"{name:<8} {value}".replace("\n", "\\n") for name, value in rows.items())
     emit({"input": str(args.file)} | summary, "\n".join(lines), as_json=args.json)
     return 0
-
-
-def _outline(container: "Container", size: int) -> SimpleNamespace | None:
-    """What the header alone says, if the file would expand to far more than its size.
-
-    A sparse volume can do that honestly, so it is not refused. Its numbers are just not counted.
-    """
-    import numpy as np
-
-    from undula.signals import Description
-
-    header, memory = container.header, 2 * container.array_bytes
-    if container.kind == "waves":
-        description, shape = Description.from_json(header["signal"]), header.get("shape", [0] * 4)
-        memory += 24 * math.prod(map(int, shape))
-        report = header["encoding"] | {"model_hash": header["model_hash"]}
-        report |= {"latent_size": None, "paths": shape[2], "wave_equations": shape[3]}
-    elif "tiling" in header:
-        description, counts = (
-            Description.from_json(header["description"]),
-            header["tiling"]["counts"],
-        )
-        memory += math.prod(map(int, counts)) * (200 + 8 * description.components)
-        if container.kind == "corrected":
-            values = math.prod(description.shape) * description.components
-            memory += values * np.dtype(header["counts"]).itemsize
-        report = header["report"] | {"tiles": counts, "parameters": header.get("parameters")}
-    else:
-        return None
-    heavy = memory > FREE_MEMORY + MEMORY_PER_BYTE * size
-    return SimpleNamespace(description=description, report=report) if heavy else None
 
 
 def _entries(metadata: dict[str, Any], prefix: str = "") -> Iterator[str]:
@@ -95,13 +58,27 @@ def _of_field(summary: dict[str, Any]) -> dict[str, str]:
         for key, value in summary["options"].items()
     ]
     ending = {True: "goal reached", False: "goal not reached", None: "no goal"}[summary["reached"]]
+    fit = [" ".join(flags) or "default options"]
+    fit += [f"{summary['epochs']:g} epochs"] * ("networks" in header)
+    held = sorted(summary["shares"].items(), key=lambda item: (item[0] == "rest", -item[1]))
     return {
         "size": _size(summary["parameters"], "parameters", summary),
-        "model": f"{summary['model']}, {summary['preset']} preset, "
-        f"{'x'.join(map(str, summary['tiles']))} tiles",
-        "fit": f"{' '.join(flags) or 'default options'}, {summary['epochs']:g} epochs, {ending}"
-        + ", interrupted" * summary["interrupted"],
+        "bytes": ", ".join(f"{share:.1%} {part}" for part, share in held if share),
+        "model": ", plus ".join(_models(summary, header)) or "a label for each sample",
+        "fit": ", ".join([*fit, ending]) + ", interrupted" * summary["interrupted"],
     }
+
+
+def _models(summary: dict[str, Any], header: dict[str, Any]) -> Iterator[str]:
+    if "networks" in header:
+        tiles = "x".join(map(str, summary["tiles"]))
+        yield f"{summary['model']}, {summary['preset']} preset, {tiles} tiles"
+    if series := header.get("series"):
+        yield f"a cosine series of {series['terms']:,} terms"
+    if "samples" in header:
+        yield "the samples themselves"
+    if summary["shares"]["corrections"]:
+        yield "corrections"
 
 
 def _of_latent(summary: dict[str, Any]) -> dict[str, str]:

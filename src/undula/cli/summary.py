@@ -4,27 +4,48 @@ import math
 from pathlib import Path
 from typing import Any
 
-from undula.evaluation.stored import Stored
-from undula.fields.field import Field
+import numpy as np
+
 from undula.fields.grids import format_shape
+from undula.signals import Description
+from undula.storage.container import Container
+from undula.storage.shares import shares
+
+FREE_MEMORY, MEMORY_PER_BYTE = 1 << 26, 256
+"""In bytes: what expanding a version 1 file may take, only to count its parameters."""
 
 
-def summarise(stored: Stored, path: Path) -> dict[str, Any]:
-    description, sizes = stored.description, {}
-    if isinstance(stored, Field):
-        sizes = {
-            "tiles": stored.model.base.tiles or [1] * len(description.shape),
-            "parameters": stored.parameter_count,
+def summarise(container: Container, path: Path) -> dict[str, Any]:
+    """From the header, so that it is quick for a file of any size."""
+    header, size = container.header, path.stat().st_size
+    if container.kind == "waves":
+        description = Description.from_json(header["signal"])
+        shape = header.get("shape") or container.outline("initial_conditions").shape
+        *_, paths, equations = shape = [int(count) for count in shape]
+        report = header["encoding"] | {"model_hash": header["model_hash"]}
+        report |= {"latent_size": math.prod(shape), "paths": paths, "wave_equations": equations}
+    else:
+        description = Description.from_json(header["description"])
+        report = header["report"] | {
+            "tiles": header["tiling"]["counts"] if "tiling" in header else [1] * len(description.shape),
+            "parameters": header.get("parameters") or _counted(container, path, description),
+            "shares": {part: round(share, 4) for part, share in shares(container, size).items()},
         }
-    return stored.report | {
-        "kind": description.kind,
-        "shape": description.shape,
-        "channels": description.channels,
-        "channel_axis": description.channel_axis,
-        "dtype": description.dtype,
-        **sizes,
-        "bytes": path.stat().st_size,
-    }
+    names = "kind", "shape", "channels", "channel_axis", "dtype"
+    return report | {name: getattr(description, name) for name in names} | {"bytes": size}
+
+
+def _counted(container: Container, path: Path, description: Description) -> int | None:
+    """None if the file would expand to far more than its size, as a sparse volume honestly can."""
+    from undula.fields.loading import open_field
+
+    header, components = container.header, description.components
+    memory = 2 * sum(container.outline(name).nbytes for name in container.arrays)
+    memory += math.prod(map(int, header["tiling"]["counts"])) * (200 + 8 * components)
+    if container.kind == "corrected":
+        memory += math.prod(description.shape) * components * np.dtype(header["counts"]).itemsize
+    heavy = memory > FREE_MEMORY + MEMORY_PER_BYTE * path.stat().st_size
+    return None if heavy else open_field(path, container).parameter_count
 
 
 def describe_signal(summary: dict[str, Any]) -> str:

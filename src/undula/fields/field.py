@@ -1,6 +1,7 @@
 """A field: a model, the frame that gives its outputs the source's units, and a report."""
 
 import copy
+import io
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -20,13 +21,12 @@ from undula.fields.model import Contents, Model, read_model
 from undula.fields.rendering import default_threads, reduced_by_alpha
 from undula.signals import Description, Grid
 from undula.signals.windows import Block, Windowed
-from undula.storage.container import Container, write_container
+from undula.storage.container import Container, read_next, to_bytes, write_container
+from undula.storage.shares import shares
 
 DERIVATIVE_FIGURES = "gradient_error", "hessian_error"
 FIGURES = "psnr", "ssim", "max_error", "iou", "coverage", "chamfer", *DERIVATIVE_FIGURES
 """The entries of a report that hold only for the weights that they were measured on."""
-LARGE = 1 << 20
-"""Values from which a file states its parameter count, as counting may take much memory."""
 
 
 class Field:
@@ -71,6 +71,12 @@ class Field:
     def parameter_count(self) -> int:
         """Every stored number that depends on the signal."""
         return self.frame.size + self.model.size
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """What its series, networks, corrections, samples and the rest hold of its file's bytes."""
+        data = to_bytes(self.to_container(self.report))
+        return shares(read_next(io.BytesIO(data), "The field"), len(data))
 
     def _with(self, model: Model) -> Self:
         changed = copy.copy(self)
@@ -225,8 +231,7 @@ class Field:
     def to_container(self, report: dict[str, Any]) -> Container:
         header, arrays = self.contents()
         header |= {"description": self.description.to_json(), "report": report}
-        if math.prod(self.shape) > LARGE:
-            header["parameters"] = self.parameter_count
+        header["parameters"] = self.parameter_count
         return Container(self.kind, header, self.frame.arrays() | arrays)
 
     @classmethod

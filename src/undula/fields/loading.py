@@ -16,16 +16,20 @@ def open(path: str | os.PathLike[str]) -> Field:
     return open_field(Path(path), read_container(Path(path)))
 
 
+def check_kind(path: Path, kind: str) -> None:
+    if kind not in HOMES:
+        raise UndulaError(
+            f"{path} holds a {kind!r} model, which this release lacks; upgrade Undula."
+        )
+
+
 def open_field(path: Path, container: Container) -> Field:
     if container.kind == "waves":
         raise UndulaError(
             f"{path} holds a Hidden Waves image, not a field; open it with "
             "undula.waves.latent.LatentImage.load."
         )
-    if container.kind not in HOMES:
-        raise UndulaError(
-            f"{path} holds a {container.kind!r} model, which this release lacks; upgrade Undula."
-        )
+    check_kind(path, container.kind)
     import_module(HOMES[container.kind])
     with reading(path, "a .und file"):
         frame = Frame.from_container(container)

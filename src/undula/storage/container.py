@@ -10,8 +10,8 @@ import math
 import struct
 import zlib
 from collections import UserDict
-from collections.abc import MutableMapping
-from dataclasses import dataclass
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -50,7 +50,20 @@ _PHRASES = (
     b'"params":},"preset":"tiled","psnr":,"reached":true,"ssim":0.9},"tiling":{"counts":['
     b'],"overlaps":[1.0,1.0]}},"kind":"tiled"}'
 )
-"""zlib's preset dictionary for the header. It is part of the format, and must never change."""
+_MORE_PHRASES = (
+    b'"coded latent""changed weights""samples":{"axis":"planes":"kind":"sum""kept skips","|u1",['
+    b'],["kept lengths","<u2",["kept kinds","|u1",["kept values","|u1",["weights lengths","<u4",['
+    b']],["coded weights","|u1",[]],["coded corrections","|u1",[]],["corrections lengths","<u4",['
+    b'"corrections":"sharp":false,"slopes":["options":{"max_error":"options":{"psnr":"series":false'
+    b']],["basis","<f4",[2,1]],["coded terms","|u1",[]],["terms lengths","<u4",[]],["limits","<f8",['
+    b'1]]],"header":{"description":{"alpha":false,"channel_axis":2,"channels":3,"dtype":"float32",'
+    b'"kind":"array","levels":null,"metadata":{},"shape":[],"time_axes":[]},"parameters":'
+    b',"report":{"epochs":0.0,"filled":0,"fingerprint":","model":"fkan","options":{},"preset":"'
+    b'},"series":{"chunks":[1,1],"lengths":[64,64],"orders":[1,1],"sharp":true,"slopes":[128,128],'
+    b'"terms":,"windows":[0,0]}},"kind":"series"}'
+)
+"""zlib's preset dictionary for the header is _PHRASES, followed from version 2 by these. Both are
+part of the format, and must never change."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +74,12 @@ class Container:
     arrays: MutableMapping[str, np.ndarray]
     version: int = VERSION
     """Of the format, as the file states it."""
+    stored_bytes: Mapping[str, int] = field(default_factory=dict)
+    """What each array took in the file that it was read from."""
 
-    @property
-    def array_bytes(self) -> int:
-        """The memory that all its arrays take, found without expanding one."""
-        arrays = self.arrays.data if isinstance(self.arrays, _Arrays) else self.arrays
-        return sum(array.nbytes for array in arrays.values())
+    def outline(self, name: str) -> Any:
+        """An array's `shape` and `nbytes`, found without expanding it."""
+        return (self.arrays.data if isinstance(self.arrays, _Arrays) else self.arrays)[name]
 
 
 class _Stored(NamedTuple):
@@ -117,13 +130,14 @@ def to_bytes(container: Container, name: object = "The field") -> bytes:
         array = array.astype(array.dtype.newbyteorder("<"), copy=False)
         entry: list[Any] = [key, array.dtype.str, array.shape]
         data = array.tobytes()
-        if _may_shrink(key, data) and len(small := lzma.compress(data, **_LZMA)) + 4 < len(data):
+        small = lzma.compress(data, **_LZMA) if len(data) > 64 and _may_shrink(key) else data
+        if len(small) + 4 < len(data):
             entry, data = [*entry, len(small)], small
         table.append(entry)
         parts.append(data)
     document = {"kind": container.kind, "header": container.header, "arrays": table}
     text = json.dumps(document, separators=(",", ":"), sort_keys=True, allow_nan=False).encode()
-    coder = zlib.compressobj(9, zdict=_PHRASES)
+    coder = zlib.compressobj(9, zdict=_dictionary(container.version))
     header, payload = coder.compress(text) + coder.flush(), b"".join(parts)
     if len(text) > MAX_HEADER_BYTES or _is_inflated(text, header):
         raise UndulaError(f"{name} was not saved, as it has too much metadata; strip the source's.")
@@ -131,9 +145,13 @@ def to_bytes(container: Container, name: object = "The field") -> bytes:
     return body + _CHECKSUM.pack(zlib.crc32(body))
 
 
-def _may_shrink(name: str, data: bytes) -> bool:
-    """Weights and coded numbers are noise to LZMA, which would take long to find that out."""
-    return len(data) > 64 and "weights" not in name and not name.startswith("coded ")
+def _dictionary(version: int) -> bytes:
+    return _PHRASES + _MORE_PHRASES * (version > 1)
+
+
+def _may_shrink(name: str) -> bool:
+    """Weights and coded numbers are noise to LZMA. Their stored size bounds what they may claim."""
+    return "weights" not in name and not name.startswith("coded ")
 
 
 def read_container(path: Path) -> Container:
@@ -166,12 +184,13 @@ def read_next(file: BinaryIO, name: object) -> Container:
     checksum = zlib.crc32(payload, zlib.crc32(prefix + header))
     if file.read(_CHECKSUM.size) != _CHECKSUM.pack(checksum):
         raise UndulaError(f"{name} is damaged (its checksum does not match); copy it again.")
-    text = zlib.decompressobj(zdict=_PHRASES).decompress(header, MAX_HEADER_BYTES)
+    text = zlib.decompressobj(zdict=_dictionary(version)).decompress(header, MAX_HEADER_BYTES)
     if _is_inflated(text, header):
         raise UndulaError(f"{name} is damaged (its header claims too many entries); copy it again.")
     document = json.loads(text)
     arrays = _split(memoryview(payload), document["arrays"], name)
-    return Container(str(document["kind"]), dict(document["header"]), arrays, version)
+    sizes = {key: len(stored.data) for key, stored in arrays.data.items()}
+    return Container(str(document["kind"]), dict(document["header"]), arrays, version, sizes)
 
 
 def _is_inflated(text: bytes, stored: bytes) -> bool:
@@ -184,9 +203,7 @@ def _split(payload: memoryview, table: list[list[Any]], file: object) -> _Arrays
         dtype, counts = np.dtype(code), [*shape, *compressed]
         if dtype.kind not in "biufc" or not all(type(n) is int and n >= 0 for n in counts):
             raise ValueError(f"its {name} are not an array of numbers")
-        if compressed and (
-            "weights" in name or name.startswith("coded ")
-        ):  # Their stored size bounds how many may be claimed.
+        if compressed and not _may_shrink(name):
             raise ValueError(f"its {name} are compressed twice")
         size = math.prod(shape) * dtype.itemsize
         if (claimed := claimed + size) > MAX_ARRAY_BYTES:
