@@ -4,7 +4,7 @@ That table is part of the file format: a file decodes only with the table that c
 change only with a new format version, and the old one must stay to read the old files.
 
 It fits scikit-image's pictures and seeded synthetic signals, and learns from what the coder sees in
-their files. Run `python tools/train_context_model.py`, which takes a few minutes.
+their files. Run `python tools/train_context_model.py`, which takes about two minutes.
 """
 
 import tempfile
@@ -51,7 +51,9 @@ def synthetic(axes: int) -> np.ndarray:
             x = x + note * np.exp((t - onset) % len(t) / -5000)
     x = x * np.exp(rng.uniform(0, 1.2) * gaussian_field(shape, 2, 0.1, stretch))
     if rng.random() < 0.3:
-        x = (x + 2) * ndimage.gaussian_filter(1.0 * (gaussian_field(shape, 2, 0.1, stretch) > 0), 0.7)
+        x = (x + 2) * ndimage.gaussian_filter(
+            1.0 * (gaussian_field(shape, 2, 0.1, stretch) > 0), 0.7
+        )
     return (x + rng.normal(size=shape) * 10 ** rng.uniform(-4, -1)).astype("f4")
 
 
@@ -79,8 +81,7 @@ def cases() -> Iterator[tuple[Any, dict[str, Any]]]:
         yield (x * 3000 / np.ptp(x)).astype(np.int16), {} if n < 2 else {"max_error": 0}
     for axes in (2, 3):
         yield synthetic(axes), {"series": False, "epochs": 20, "psnr": 50}
-    for model in ("siren", "fkan"):
-        yield pictures[2][:48, :48], {"model": model, "epochs": 60, "size": 6000}
+    yield pictures[2][:48, :48], {"model": "fkan", "epochs": 60, "size": 6000}
     for mesh in (trimesh.creation.torus(1, 0.3), trimesh.creation.annulus(0.5, 1, 1)):
         yield mesh, {"resolution": 64, "epochs": 20}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import undula
 from undula.storage import container as storage
 from undula.storage.container import read_container, write_container
 
@@ -75,7 +76,7 @@ def many_initial_conditions():
         (wide_networks, 2),
         (many_modules, 2),
         (wide_module, 2),
-        (many_directions, 2),
+        (many_directions, 0),
     ],
 )
 def test_a_small_file_takes_little_memory(cli, tmp_path, make, status):
@@ -85,6 +86,32 @@ def test_a_small_file_takes_little_memory(cli, tmp_path, make, status):
     result, peak = cli("info", tmp_path / "a.und"), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result.status, peak < 20e6) == (status, True)
+
+
+def test_more_directions_than_initial_conditions_are_refused(cli, tmp_path):
+    write_container(tmp_path / "a.und", many_directions())
+    assert "not a valid" in cli("render", tmp_path / "a.und", "-o", tmp_path / "a.png").err
+
+
+@pytest.mark.parametrize(
+    ("options", "parts", "model"),
+    [
+        ({}, {"series"}, "a cosine series of"),
+        ({"series": False, "epochs": 9}, {"networks"}, "fkan, tiled preset"),
+        ({"series": False, "epochs": 9, "max_error": 1}, {"networks", "corrections"}, "plus corr"),
+        ({"labels": True}, {"samples"}, "a label for each sample"),
+    ],
+)
+def test_it_says_which_parts_hold_the_bytes(cli, photo, tmp_path, options, parts, model):
+    source = photo[..., 0] // 32 if "labels" in options else photo
+    (field := undula.fit(source, threads=1, **options)).save(path := tmp_path / "a.und")
+    shown, text = cli("info", path, "--json").results[0], cli("info", path).out
+    assert shown["shares"] == pytest.approx(field.shares, abs=1e-4)
+    assert {part for part, share in field.shares.items() if share} == parts | {"rest"}
+    assert 100 < field.shares["rest"] * shown["bytes"] < 400
+    assert shown["parameters"] == undula.open(path).parameter_count
+    assert model in text
+    assert ("tiles" in text, "epochs" in text) == ("networks" in parts,) * 2
 
 
 def test_a_header_that_expands_to_millions_of_values_is_refused(cli, tmp_path, monkeypatch):

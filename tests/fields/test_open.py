@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,7 +24,9 @@ from undula.fields.tiling import Tiling
 from undula.kernels.network import Network
 from undula.nn.modules import Blueprint, Modules
 from undula.signals import from_array
+from undula.waves.latent import LatentImage
 
+GOLDEN = Path(__file__).parents[1] / "storage" / "golden"
 Y, X = np.mgrid[:20, :24]
 WAVES = np.stack([np.sin(X / 3 + Y / n) for n in (2, 3, 5)]).astype(np.float32)
 FITS = {
@@ -149,15 +152,22 @@ def test_a_large_sparse_file_states_its_parameters(cli, tmp_path):
 def test_commands_import_only_what_they_use(photo, tmp_path):
     Image.fromarray(photo[:32, :32]).save(tmp_path / "a.png")
     trimesh.creation.icosphere(2).export(tmp_path / "b.ply")
+    LatentImage.load(GOLDEN / "waves-coded-v1.und").save(tmp_path / "e.und")
+    undula.fit(photo[:32, :32]).render()  # Compiling imports SciPy.
     unused = {
-        "fit a.png": "torch skimage matplotlib",
+        "fit a.png": "torch skimage matplotlib scipy.sparse scipy.linalg scipy.ndimage "
+        "threadpoolctl rich trimesh undula.fitting.planner",
         "info a.und": "torch numba scipy rich",
-        "render a.und -o c.png": "torch scipy.sparse scipy.ndimage skimage threadpoolctl",
+        "render a.und -o c.png": "torch scipy.sparse scipy.linalg scipy.ndimage skimage "
+        "threadpoolctl rich",
         "score a.png a.und": "torch",
         "fit b.ply --resolution 16": "torch",
-        "info b.und": "torch",
+        "info b.und": "torch numba scipy",
         "render b.und -o c.ply": "torch",
         "score b.ply b.und": "torch",
+        "fit a.png -o d.und --no-series --epochs 2 --max-error 3": "torch",
+        "info d.und": "torch numba scipy",
+        "info e.und": "torch numba scipy",
     }
     for command, names in unused.items():
         program = (

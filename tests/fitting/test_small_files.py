@@ -14,10 +14,9 @@ from scipy.ndimage import gaussian_filter
 
 import undula
 from undula.config.sizes import parse_size
-from undula.fields import reference
+from undula.fields import coded, reference
 from undula.fields.metrics import deviations, psnr
 from undula.signals import from_array
-from undula.storage import coding
 from undula.waves import HiddenWaves
 from undula.waves.latent import LatentImage
 
@@ -179,8 +178,10 @@ def test_weights_that_were_trained_further_are_saved_as_they_are(photo, saved, t
 def test_a_region_decodes_only_its_tiles(photo, tmp_path, scale, monkeypatch):
     path, region = tmp_path / "a.und", [(10, 60), (200, 300)]
     undula.fit(np.tile(photo, (4, 3, 1)), params=120_000, epochs=2).save(path)
-    decoded, decode = set(), coding.decode
-    monkeypatch.setattr(coding, "decode", lambda *args: decoded.add(args[0]) or decode(*args))
+    decoded, decode = set(), coded.decode_matrices
+    monkeypatch.setattr(
+        coded, "decode_matrices", lambda *args: decoded.add(args[0]) or decode(*args)
+    )
     part = undula.open(path)
     assert part.parameter_count > 100_000
     assert not decoded

@@ -5,6 +5,8 @@ They import PyTorch and Numba inside `run`, so that `--help` and usage errors an
 """
 
 import argparse
+import atexit
+import gc
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -39,6 +41,9 @@ def _add_commands(parser: argparse.ArgumentParser, title: str, modules: dict[str
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # The process is ours. Imports make many objects, which live until it ends.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     parser = _Parser(
         prog="undula", description="Turn sampled signals into continuous functions made of waves."
     )

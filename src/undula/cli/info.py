@@ -51,7 +51,7 @@ def _size(count: int | None, what: str, summary: dict[str, Any]) -> str:
     return ("" if count is None else f"{count:,} {what}, ") + f"{summary['bytes']:,} bytes"
 
 
-def _of_field(summary: dict[str, Any]) -> dict[str, str]:
+def _of_field(summary: dict[str, Any], header: dict[str, Any]) -> dict[str, str]:
     flags = [
         f"--{'no-' * (value is False)}{key.replace('_', '-')}"
         + ("" if isinstance(value, bool) else f" {value}")

@@ -27,7 +27,9 @@ def summarise(container: Container, path: Path) -> dict[str, Any]:
     else:
         description = Description.from_json(header["description"])
         report = header["report"] | {
-            "tiles": header["tiling"]["counts"] if "tiling" in header else [1] * len(description.shape),
+            "tiles": header["tiling"]["counts"]
+            if "tiling" in header
+            else [1] * len(description.shape),
             "parameters": header.get("parameters") or _counted(container, path, description),
             "shares": {part: round(share, 4) for part, share in shares(container, size).items()},
         }

@@ -2,7 +2,6 @@
 
 import copy
 import io
-import math
 import os
 from collections.abc import Callable, Sequence
 from functools import partial

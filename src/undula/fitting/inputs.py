@@ -21,7 +21,6 @@ from undula.fitting.objective import SampleScorer
 from undula.fitting.problem import Problem
 from undula.fitting.series.fit import SeriesFit
 from undula.fitting.series.runner import ChunkRunner
-from undula.fitting.shapes.objective import ShapeInput
 from undula.fitting.sizing import file_size
 from undula.fitting.statistics import Statistics
 from undula.formats.meshes import MESH_SUFFIXES, is_shape
@@ -29,6 +28,7 @@ from undula.signals import Signal
 from undula.storage.container import read_container
 
 if TYPE_CHECKING:
+    from undula.fitting.shapes.objective import ShapeInput
     from undula.processes import Processes
 
 Source: TypeAlias = Any
@@ -37,6 +37,8 @@ Source: TypeAlias = Any
 
 def open_input(source: Source, mask: Source | None, options: FitOptions) -> "Input":
     if is_shape(source, options.channel_axis) and not _keeps_cells(source, mask, options):
+        from undula.fitting.shapes.objective import ShapeInput  # It imports much of SciPy.
+
         return ShapeInput(source, mask, options)
     return SignalInput(
         read_signal(source, options.channel_axis, mask is not None, whole=False), mask, options
@@ -121,7 +123,7 @@ class SignalInput:
         return complete(fit, options, self.fingerprint, SampleScorer(problem, options), progress)
 
 
-Input = SignalInput | ShapeInput
+Input: TypeAlias = "SignalInput | ShapeInput"
 
 
 def finished_field(path: Path, opened: Input) -> Field | None:

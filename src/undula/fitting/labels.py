@@ -4,7 +4,6 @@ import time
 from typing import Any, Literal
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
 
 from undula.config import FitOptions
 from undula.errors import UndulaError
@@ -73,6 +72,8 @@ class LabelFit:
             own = numbers[first : (first := first + len(lengths))]
             choices[block] = own.repeat(lengths).reshape(choices[block].shape)
         if statistics.present is not None:
+            from scipy.ndimage import distance_transform_edt  # SciPy is slow to import.
+
             gaps = ~np.asarray(statistics.present).any(-1)
             choices = choices[*distance_transform_edt(gaps, None, False, True)]
         zeros, markers = np.zeros(description.channels), kept and kept.only(MASKED, MISSING)

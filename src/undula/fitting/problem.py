@@ -12,7 +12,6 @@ from undula.fields.alpha import AlphaPins
 from undula.fields.field import Field
 from undula.fields.frame import Frame
 from undula.fields.metrics import decibels, differences
-from undula.fitting.filling import filled
 from undula.fitting.statistics import Statistics
 from undula.signals import Grid
 from undula.signals.windows import Block, Samples, Windowed
@@ -84,6 +83,8 @@ class Problem:
 
         targets = Windowed(shape, np.dtype(dtype), len(shape) - 1, read).held()
         if (ordinary := statistics.ordinary) is not None:
+            from undula.fitting.filling import filled  # SciPy is slow to import.
+
             known = Windowed(
                 shape,
                 ordinary.dtype,

@@ -8,16 +8,18 @@ any regular grid, a unit can run up to a frequency that aliases, and look right 
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from undula.fields.lattices import lane_split, lattice
 from undula.fields.rendering import along, banded
 from undula.fields.tiling import Span
 from undula.kernels.network import Points, TrainingSet
 from undula.kernels.simd import LANES
+
+if TYPE_CHECKING:
+    from scipy import sparse
 from undula.signals.windows import Samples
 
 BATCH = 256
@@ -35,7 +37,7 @@ as Lanczos's window, and unlike it is exact on a smooth signal."""
 class Lines(NamedTuple):
     """A span's lines: its samples, one beyond each end, and those between."""
 
-    interpolation: sparse.csr_array
+    interpolation: "sparse.csr_array"
     """(lines, its samples and REACH more on each side)"""
     local: np.ndarray
     fade: np.ndarray

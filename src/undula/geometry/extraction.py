@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from undula.errors import UndulaError
 from undula.geometry.mesh import Mesh, place
@@ -74,6 +73,8 @@ def extract(
     blocks = itertools.product(*map(range, counts))
     front = [block for block in blocks if marcher.may_cross(block, voxels)]
     seen = set(front)
+    from threadpoolctl import threadpool_limits  # A default fit does without it.
+
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
         # Detail finer than the field's cells can lead into other blocks. Follow it there.
         while front:
