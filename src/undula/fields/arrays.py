@@ -4,13 +4,17 @@ With them a field's function is written once: on arrays it needs no PyTorch, and
 differentiable to any order.
 """
 
+import operator
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 Array = Any
 """An array or a tensor."""
+_ROWS = 128
+"""Short rows that NumPy is given as one."""
 
 
 def namespace(x: Array) -> Any:
@@ -28,6 +32,27 @@ def cast(values: Array, x: Array) -> Array:
 
 def to_numpy(x: Array) -> np.ndarray:
     return x if isinstance(x, np.ndarray) else x.numpy(force=True)
+
+
+def clamped(x: Array, low: float, highs: Sequence[float]) -> Array:
+    """Of rows (n, columns), with an upper bound for each column. NumPy is slow on short rows."""
+    if not isinstance(x, np.ndarray):
+        return x.clip(like(low, x), like(highs, x))
+    if not x.size or (x.min() >= low and all(map(operator.le, map(np.max, x.T), highs))):
+        return x
+    return x.clip(low, highs)
+
+
+def scaled(x: Array, scale: np.ndarray, offset: np.ndarray) -> Array:
+    """`offset + scale * x`, with both in the shape of a row of `x`. An array changes in place."""
+    if not isinstance(x, np.ndarray):
+        return like(offset, x) + like(scale, x) * x
+    flat, whole = x.reshape(-1), len(x) // _ROWS * _ROWS * scale.size
+    for part, count in ((flat[:whole], _ROWS), (flat[whole:], 1)):
+        rows = part.reshape(-1, count * scale.size)
+        rows *= scale[None].repeat(count, 0).ravel()
+        rows += offset[None].repeat(count, 0).ravel()
+    return flat.reshape(x.shape)
 
 
 def split(x: Array, lengths: list[int]) -> list[Array]:

@@ -15,11 +15,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
-from undula.fields.arrays import Array, add_rows, cast, like, to_numpy
-from undula.fields.field import Field
+from undula.fields.arrays import Array, add_rows, cast, like, namespace, to_numpy
+from undula.fields.field import Field, Outputs
 from undula.fields.frame import Frame
-from undula.fields.model import Contents, Model, read_model
+from undula.fields.model import Contents, Model, Part, read_model
+from undula.fields.orders import Orders, of_degree
 from undula.fields.rendering import blend
 from undula.fields.tiling import Tiling, rise
 from undula.signals import Description, Grid
@@ -42,6 +44,17 @@ class Patches(NamedTuple):
     values: np.ndarray
 
 
+class Corrections(Part):
+    def __init__(self, steps: np.ndarray, counts: np.ndarray) -> None:
+        self.steps, self.counts, self.components = steps, counts, len(steps)
+
+    def derivatives(self, indices: np.ndarray, orders: Orders) -> np.ndarray:
+        out = np.zeros((len(indices), len(orders), self.components))
+        for at, share in _corners(indices, self.counts.shape[:-1], orders):
+            out += share * (self.counts[at] * self.steps)[:, None]
+        return out
+
+
 class Corrected(Model):
     kind = "corrected"
     precision = np.float64
@@ -49,6 +62,7 @@ class Corrected(Model):
     def __init__(self, inner: Model, steps: np.ndarray, counts: np.ndarray) -> None:
         """`counts` (*axes, components) times `steps` (components) add to the inner outputs."""
         self.inner, self.steps, self.counts = inner, steps, counts
+        self.corrections, self.components = Corrections(steps, counts), len(steps)
 
     @property
     def base(self) -> Model:
@@ -69,11 +83,13 @@ class Corrected(Model):
         """A correction has a place and a value."""
         return self.inner.size + len(self.steps) + 2 * int(np.count_nonzero(self.counts))
 
-    def at(self, indices: Array, weights: Array) -> Array:
-        outputs = self.inner.at(indices, weights)
-        for at, share in _corners(indices, self.counts.shape[:-1]):
-            outputs = outputs + cast(share, weights) * like(self.counts[at] * self.steps, weights)
-        return outputs
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return *self.inner.parts, self.corrections
+
+    def derivatives(self, indices: np.ndarray, orders: Orders) -> np.ndarray:
+        found = self.inner.derivatives(indices, orders)
+        return found + self.corrections.derivatives(indices, orders)
 
     def add_to(self, out: np.ndarray, grid: Grid, block: Block, threads: int) -> None:
         self.inner.add_to(out, grid, block, threads)
@@ -131,18 +147,19 @@ class CorrectedField(Field, kind="corrected"):
     def parameter_count(self) -> int:
         return super().parameter_count + 2 * len(self.patches.places)
 
-    def _values(self, indices: Array, weights: Array) -> Array:
+    def _values(self, indices: Array, orders: Orders, outputs: Outputs) -> Array:
         """A patch adds what its sample lacks, and fades out as a correction does."""
-        values, (places, patches) = super()._values(indices, weights), self.patches
+        values, (places, patches) = super()._values(indices, orders, outputs), self.patches
         shape, channels = self.description.shape, self.description.channels
-        for at, share in _corners(indices, shape) if len(places) else ():
+        for at, share in _corners(indices, shape, orders) if len(places) else ():
             flat = np.ravel_multi_index(at, shape)[:, None] * channels + np.arange(channels)
             found = places.searchsorted(flat).clip(max=len(places) - 1)
-            hit = (places[found] == flat) & (to_numpy(share) > 0)
+            hit = (places[found] == flat) & to_numpy(share).any(1)
             if len(rows := np.flatnonzero(hit.any(1))):
                 wanted = like(patches[found[rows]].astype(np.result_type(patches, float)), values)
-                lack = wanted - super()._values(like(np.stack(at, 1)[rows], indices), weights)
-                lack = lack * cast(share[rows], weights) * like(hit[rows], weights)
+                samples = like(np.stack(at, 1)[rows], indices)
+                lack = wanted - super()._values(samples, of_degree(len(shape), 0), outputs)[:, 0]
+                lack = (lack * like(hit[rows], values))[:, None] * cast(share[rows], values)
                 values = add_rows(values, rows, lack)
         return values
 
@@ -188,21 +205,29 @@ class CorrectedField(Field, kind="corrected"):
         return cls(frame, model, Patches(places, values))
 
 
-def _sides(positions: Array, size: int) -> list[tuple[np.ndarray, Array]]:
-    """Along an axis, the samples below and above each position, with their shares."""
-    positions = positions.clip(0, size - 1)
-    below = np.nan_to_num(to_numpy(positions)).astype(np.intp)
-    share = rise(positions - like(below, positions))
-    return [(below, 1 - share), (np.minimum(below + 1, size - 1), share)]
+def _sides(positions: Array, size: int, order: int = 0) -> list[tuple[np.ndarray, Array]]:
+    """Along an axis, the samples below and above each position, and their shares' derivatives."""
+    inside = positions.clip(0, size - 1)
+    below = np.nan_to_num(to_numpy(inside)).astype(np.intp)
+    part = inside - like(below, inside)
+    share = (
+        rise(Polynomial([0, 1])).deriv(order)(part) * (inside == positions) if order else rise(part)
+    )
+    return [(below, int(not order) - share), (np.minimum(below + 1, size - 1), share)]
 
 
 def _corners(
-    indices: Array, shape: Sequence[int]
+    indices: Array, shape: Sequence[int], orders: Orders
 ) -> Iterator[tuple[tuple[np.ndarray, ...], Array]]:
-    """The samples around each point (n, axes), with their shares (n, 1)."""
-    for corner in itertools.product(*map(_sides, indices.T, shape)):
+    """The samples around each point (n, axes), and their shares' derivatives (n, orders, 1)."""
+    sides, stack = [], namespace(indices).stack
+    for positions, size, along in zip(indices.T, shape, zip(*orders, strict=True), strict=True):
+        found = {order: _sides(positions, size, order) for order in set(along)}
+        ends = zip(*(found[order] for order in along), strict=True)
+        sides.append([(end[0][0], stack([share for _, share in end], 1)) for end in ends])
+    for corner in itertools.product(*sides):
         at, shares = zip(*corner, strict=True)
-        yield at, math.prod(share[:, None] for share in shares)
+        yield at, math.prod(share[..., None] for share in shares)
 
 
 def _groups(count: int) -> np.ndarray:

@@ -12,11 +12,12 @@ import numpy as np
 
 from undula import signals
 from undula.errors import UndulaError
-from undula.fields.arrays import Array, like, namespace, to_numpy
+from undula.fields.arrays import Array, clamped, like, namespace, scaled, to_numpy
 from undula.fields.frame import Frame
 from undula.fields.grids import Region, View, indexed
 from undula.fields.kept import FILL
 from undula.fields.model import Contents, Model, read_model
+from undula.fields.orders import Orders, degree_of, of_degree
 from undula.fields.rendering import default_threads, reduced_by_alpha
 from undula.signals import Description, Grid
 from undula.signals.windows import Block, Windowed
@@ -26,6 +27,8 @@ from undula.storage.shares import shares
 DERIVATIVE_FIGURES = "gradient_error", "hessian_error"
 FIGURES = "psnr", "ssim", "max_error", "iou", "coverage", "chamfer", *DERIVATIVE_FIGURES
 """The entries of a report that hold only for the weights that they were measured on."""
+Outputs = Callable[[Array, Orders], Array]
+"""A model's `derivatives`, on arrays or on tensors."""
 
 
 class Field:
@@ -97,9 +100,20 @@ class Field:
         return self._with(self.model.to(device))
 
     def __call__(self, points: Any) -> np.ndarray:
+        return self.query(self._real(points), 0, self.model.derivatives)
+
+    def gradient(self, points: Any) -> np.ndarray:
+        """(..., channels, axes): the change in value for each unit of each coordinate."""
+        return self.query(self._real(points), 1, self.model.derivatives)
+
+    def hessian(self, points: Any) -> np.ndarray:
+        """(..., channels, axes, axes): the second derivatives. Its trace is the Laplacian."""
+        return self.query(self._real(points), 2, self.model.derivatives)
+
+    def _real(self, points: Any) -> np.ndarray:
         points = np.asarray(points)
         self.check_points(points.shape, points.dtype.kind not in "biuf")
-        return self.evaluate(points.astype(np.float64), self.model.weights_for_arrays)
+        return points.astype(np.float64, copy=False)
 
     def check_points(self, shape: Sequence[int], unreal: bool) -> None:
         axes = len(self.description.shape)
@@ -108,17 +122,34 @@ class Field:
                 f"The points have shape {tuple(shape)}; give real ones as (..., {axes})."
             )
 
-    def evaluate(self, points: Array, weights: Array) -> Array:
-        """The function, for points and weights that are both arrays or both tensors."""
-        indices = self._unclipped(points.reshape(-1, points.shape[-1]))
-        ends = like(self.description.shape, indices) - 0.5
-        indices = indices.clip(like(-0.5, indices), ends)
-        values = self._values(indices, weights)
+    def query(self, points: Array, degree: int, outputs: Outputs) -> Array:
+        """All derivatives of a degree, (..., channels, *[axes] * degree), on arrays or tensors."""
+        *batch, axes = points.shape
+        found = self._derivatives(points.reshape(-1, axes), of_degree(axes, degree), outputs)
+        found = found.swapaxes(1, 2)
+        if degree == 2:  # Each mixed derivative was computed once.
+            upper, places = np.triu_indices(axes), np.zeros((axes, axes), int)
+            places[upper] = places.T[upper] = np.arange(found.shape[-1])
+            found = found[..., places]
+        return found.reshape(*batch, self.description.channels, *[axes] * degree)
+
+    def _derivatives(self, points: Array, orders: Orders, outputs: Outputs) -> Array:
+        """(n, orders, channels), in the source's units."""
+        unclipped, xp = self._unclipped(points), namespace(points)
+        indices = clamped(unclipped, -0.5, [size - 0.5 for size in self.description.shape])
+        values, along = self._values(indices, orders, outputs), np.array(orders)
+        if degree_of(orders) and self.frame.placement is not None:
+            values = values / like((self.frame.placement[1] ** along).prod(1)[:, None], values)
+        if degree_of(orders) and indices is not unclipped:
+            outside = (to_numpy(abs(unclipped - indices)) > 0) @ (along.T > 0)
+            values = values * like(~outside[..., None], values)
         if self.frame.kept:
             kinds, kept = self.frame.kept.at_points(to_numpy(indices))
-            kept = like(kept.astype(np.result_type(kept, float)), values)
-            values = namespace(values).where(like(kinds, indices) >= FILL, kept, values)
-        return values.reshape(*points.shape[:-1], self.description.channels)
+            kept = np.where(
+                along.any(1)[:, None], 0, kept.astype(np.result_type(kept, float))[:, None]
+            )
+            values = xp.where(like(kinds[:, None], indices) >= FILL, like(kept, values), values)
+        return values
 
     def _unclipped(self, points: Array) -> Array:
         """Points as index coordinates."""
@@ -127,12 +158,14 @@ class Field:
         origin, step = like(self.frame.placement, points)
         return (points - origin) / step
 
-    def _values(self, indices: Array, weights: Array) -> Array:
-        """The model's values (n, channels) at index coordinates (n, axes)."""
-        offset, scale = like(self.frame.offset, weights), like(self.frame.scale, weights)
-        values = offset + scale * self.model.at(indices, weights)
+    def _values(self, indices: Array, orders: Orders, outputs: Outputs) -> Array:
+        """The model's part (n, orders, channels), by index coordinates (n, axes)."""
+        offset = np.array([self.frame.offset * (not any(order)) for order in orders])
+        values = scaled(
+            outputs(indices, orders), np.array([self.frame.scale] * len(orders)), offset
+        )
         if self.description.components != self.description.channels:
-            return values[:, 0::2] + 1j * values[:, 1::2]
+            return values[..., 0::2] + 1j * values[..., 1::2]
         return values
 
     def __getitem__(self, key: Any) -> Any:

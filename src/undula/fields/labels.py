@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from undula.errors import UndulaError
-from undula.fields.arrays import Array, cast, like, to_numpy
 from undula.fields.field import Field
 from undula.fields.grids import Region, View
 from undula.fields.kept import nearest
 from undula.fields.model import Contents, Model
+from undula.fields.orders import Orders
 from undula.fields.shape import SURFACE_SUFFIXES, export_surface
 from undula.fields.tiling import Tiling
 from undula.geometry.extraction import Surface, surface_of_grid
@@ -28,14 +28,11 @@ class Labels(Model):
     def __init__(self, labels: np.ndarray, choices: np.ndarray) -> None:
         """`choices` (*axes) are places in `labels`, which are samples: (n,) or (n, channels)."""
         self.labels, self.choices = labels, choices
+        self.components = labels.size // len(labels)
 
     @property
     def weights(self) -> np.ndarray:
         return saturate(self.labels.astype(float), np.dtype(np.float32)).ravel()
-
-    def with_weights(self, weights: np.ndarray) -> Self:
-        """Labels do not train."""
-        return self
 
     @property
     def size(self) -> int:
@@ -43,10 +40,13 @@ class Labels(Model):
         flat = self.choices.ravel()
         return self.labels.size + 2 * (1 + int(np.count_nonzero(flat[1:] != flat[:-1])))
 
-    def at(self, indices: Array, weights: Array) -> Array:
-        found = self._samples(tuple(map(nearest, to_numpy(indices).T, self.choices.shape)))
-        # The zero keeps derivatives defined.
-        return like(found.astype(np.float64), weights) + 0 * cast(indices[:, :1], weights)
+    def derivatives(self, indices: np.ndarray, orders: Orders) -> np.ndarray:
+        found = self._samples(tuple(map(nearest, indices.T, self.choices.shape)))
+        return found[:, None] * ~np.any(orders, 1)[:, None] + 0 * indices[:, :1, None]  # For NaN.
+
+    def weight_gradient(self, indices: np.ndarray, orders: Orders, given: np.ndarray) -> np.ndarray:
+        """Labels do not train."""
+        return np.zeros_like(self.weights)
 
     def add_to(self, out: np.ndarray, grid: Grid, block: Block, threads: int) -> None:
         out += self.on_block(grid, block)

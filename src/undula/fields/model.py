@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from undula.fields.arrays import Array
+from undula.fields.orders import Orders
 from undula.signals import Description, Grid
 from undula.signals.windows import Block
 from undula.storage.container import Container
@@ -29,7 +29,37 @@ HOMES = {
 _MODELS: dict[str, type["Model"]] = {}
 
 
-class Model(ABC):
+class Part(ABC):
+    """A function of index coordinates and of weights: a model, or one that a model adds up."""
+
+    components: int
+
+    @property
+    def parts(self) -> tuple["Part", ...]:
+        """Those whose sum it is. Their weights come end to end."""
+        return (self,)
+
+    @abstractmethod
+    def derivatives(self, indices: np.ndarray, orders: Orders) -> np.ndarray:
+        """A new float64 array (n, orders, components), at indices (n, axes) within the span.
+
+        The value is the derivative of order zero. Every model has those up to the second.
+        """
+
+    def weight_gradient(self, indices: np.ndarray, orders: Orders, given: np.ndarray) -> np.ndarray:
+        """Of the sum of `derivatives` times `given`. Ask a sum's `parts` for theirs."""
+        raise NotImplementedError
+
+    @property
+    def weights(self) -> np.ndarray:
+        """What training may change: flat, float32."""
+        return np.empty(0, np.float32)
+
+    def with_weights(self, weights: np.ndarray) -> Self:
+        return self
+
+
+class Model(Part):
     """It never changes once made, so threads may share it. A subclass registers its `kind`."""
 
     kind: ClassVar[str]
@@ -51,26 +81,6 @@ class Model(ABC):
 
         Along an axis with a step above 1, they are filtered so that nothing aliases.
         """
-
-    @abstractmethod
-    def at(self, indices: Array, weights: Array) -> Array:
-        """Its outputs (n, components) with these weights, at index coordinates (n, axes).
-
-        Both are arrays or both are tensors. The result has the weights' dtype.
-        """
-
-    @property
-    @abstractmethod
-    def weights(self) -> np.ndarray:
-        """What training may change: flat, float32."""
-
-    @property
-    def weights_for_arrays(self) -> np.ndarray:
-        """What `at` needs of its own weights, in float64."""
-        return self.weights.astype(np.float64)
-
-    @abstractmethod
-    def with_weights(self, weights: np.ndarray) -> Self: ...
 
     @property
     @abstractmethod

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from importlib import import_module
 from itertools import compress
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -39,6 +39,9 @@ def layout_of(networks: Sequence[Any]) -> Layout:
 
 
 class Networks(Model):
+    fused_degree: ClassVar[int] = -1
+    """The highest order of the derivatives that a kernel gives, if it has one."""
+
     def __init__(
         self,
         tiling: Tiling,
@@ -52,6 +55,7 @@ class Networks(Model):
         """
         self.tiling, self.networks, self._weights = tiling, list(networks), weights
         self.tiles, self.whole = tiling.counts, whole
+        self.components = self.networks[0].components
         self._ends = np.cumsum([0, *(network.size for network in self.networks)])
 
     @abstractmethod
@@ -89,8 +93,9 @@ class Networks(Model):
         )
         return np.fromiter(constant, float).reshape(self.tiling.counts)
 
-    def at(self, indices: Array, weights: Array) -> Array:
-        total = like(np.zeros((len(indices), self.networks[0].components)), weights)
+    def twin(self, indices: Array, weights: Array) -> Array:
+        """Its outputs (n, components) in plain operations, which PyTorch can differentiate."""
+        total = like(np.zeros((len(indices), self.components)), weights)
         if not (members := self.tiling.members(np.nan_to_num(to_numpy(indices)))):
             return total
         first, xp, rows = min(members), namespace(weights), np.concatenate([*members.values()])

@@ -5,15 +5,14 @@ import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
-from importlib import import_module
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from undula.fields.arrays import Array
 from undula.fields.model import Model
+from undula.fields.orders import Orders
 from undula.fields.rendering import LOBES, default_threads, in_parallel, lanczos
-from undula.kernels.interpolation import Orders, Padded, resample, weights_at
+from undula.kernels.interpolation import Padded, resample, weights_at
 from undula.signals import Grid
 from undula.signals.windows import HELD_VALUES, Block
 
@@ -168,25 +167,7 @@ class SampledModel(Model):
         weights = lanczos((starts[:, None] + np.arange(taps) - positions[:, None]) / step)
         return starts, weights / weights.sum(1, keepdims=True)
 
-    def at(self, indices: Array, weights: Array) -> Array:
-        if not isinstance(indices, np.ndarray):
-            return import_module("undula.nn.derivatives").outputs(self, indices, weights)
-        return self.derivatives(indices, ((0,) * len(self.shape),))[:, 0]
-
-    @property
-    def weights_for_arrays(self) -> np.ndarray:
-        return np.empty(0)
-
-    def for_weights(self, weights: np.ndarray) -> "SampledModel":
-        """Itself, or a copy with these weights, which is kept for the next call."""
-        for model in (self, vars(self).get("_trained")):
-            if model is not None and np.array_equal(weights, model.weights):
-                return model
-        self._trained = trained = self.with_weights(weights.copy())
-        return trained
-
     def derivatives(self, indices: np.ndarray, orders: Orders) -> np.ndarray:
-        """(n, orders, components), at index coordinates (n, axes) within the signal's span."""
         out, threads = np.empty((len(indices), len(orders), self.components)), default_threads()
         for corner, members in self._group(indices):
             page, found = self._page(corner, threads), out[members]
@@ -200,7 +181,6 @@ class SampledModel(Model):
         return out
 
     def weight_gradient(self, indices: np.ndarray, orders: Orders, given: np.ndarray) -> np.ndarray:
-        """Of the sum of `derivatives` times `given`."""
         points, own, moves = self._squeezed(indices, orders)
         page, reach = self._blank(self.shape), self.taps // 2
         page.scatter(points, own, given * moves[:, None])

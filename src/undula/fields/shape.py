@@ -13,11 +13,12 @@ from undula import signals
 from undula.errors import UndulaError
 from undula.fields.arrays import Array, cast, like, namespace
 from undula.fields.distances import Sampler
-from undula.fields.field import Field
+from undula.fields.field import Field, Outputs
 from undula.fields.frame import Frame
 from undula.fields.grids import Region, View
 from undula.fields.model import Contents, Model, read_model
 from undula.fields.networks import Networks, one_blas_thread
+from undula.fields.orders import Orders, axes_of, degree_of, of_degree
 from undula.fields.rendering import default_threads
 from undula.formats import surfaces
 from undula.geometry.extraction import BLOCK, Surface, extract
@@ -87,13 +88,28 @@ class ShapeField(Field, kind="shape"):
         origin, step = self.frame.placement.tolist()
         return Grid(self.description.shape, tuple(origin), tuple(step))
 
-    def evaluate(self, points: Array, weights: Array) -> Array:
-        distances, xp = super().evaluate(points, weights), namespace(points)
-        cells = self._unclipped(points) + 0.5
-        depths = xp.amin(xp.minimum(cells, like(self.grid.shape, cells) - cells), -1)[..., None]
-        # The box closes a shape that reaches it.
-        distances = xp.minimum(distances, cast(depths, distances))
-        return 1 / (1 + xp.exp((-distances / SOFTNESS).clip(None, 40))) * (depths >= 0)
+    def _derivatives(self, points: Array, orders: Orders, outputs: Outputs) -> Array:
+        jet, xp = of_degree(3, *range(degree_of(orders) + 1)), namespace(points)
+        distances, cells = super()._derivatives(points, jet, outputs), self._unclipped(points) + 0.5
+        # The box closes a shape that reaches it. A depth below a wall has a slope, and no more.
+        walls = cast(xp.concatenate([cells, like(self.grid.shape, cells) - cells], 1), distances)
+        depths, slopes = xp.amin(walls, 1)[:, None], np.diag(1 / np.array(self.grid.step))
+        jets = np.pad(np.r_[slopes, -slopes], [(0, 0), (1, 6)])[:, : len(jet), None]
+        box = like(jets, distances)[walls.argmin(1)]
+        nearer = xp.where((depths < distances[:, 0])[:, None], box, distances) / SOFTNESS
+        odds = xp.exp((-xp.minimum(distances[:, 0], depths) / SOFTNESS).clip(None, 40))
+        occupancy = (depths >= 0) / (1 + odds)
+
+        def derivative(order: tuple[int, ...]) -> Array:
+            """By the chain rule, through the logistic function."""
+            inner, along = nearer[:, jet.index(order)], axes_of(order)
+            if len(along) == 2:
+                inner = (
+                    inner + (1 - 2 * occupancy) * nearer[:, 1 + along[0]] * nearer[:, 1 + along[1]]
+                )
+            return odds * occupancy * occupancy * inner if along else occupancy
+
+        return xp.stack([derivative(order) for order in orders], 1)
 
     def voxels(self, grid: Grid | None = None, threads: int | None = None) -> Voxels:
         """Which cells of a grid, in index coordinates, have their centres inside."""

@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from undula.fields.arrays import Array, split
-from undula.fields.model import Contents, Model, read_model
+from undula.fields.model import Contents, Model, Part, read_model
+from undula.fields.orders import Orders
 from undula.fields.series.model import Series
 from undula.signals import Description, Grid
 from undula.signals.windows import Block
@@ -17,6 +17,7 @@ class Sum(Model):
 
     def __init__(self, networks: Model, series: Series) -> None:
         self.networks, self.series, self.tiles = networks, series, networks.tiles
+        self.components = series.components
 
     def add_to(self, out: np.ndarray, grid: Grid, block: Block, threads: int) -> None:
         self.networks.add_to(
@@ -25,20 +26,19 @@ class Sum(Model):
         self.series.add_to(out, grid, block, threads)
         out += own
 
-    def at(self, indices: Array, weights: Array) -> Array:
-        first, second = self._split(weights)
-        return self.networks.at(indices, first) + self.series.at(indices, second)
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.networks, self.series
 
-    def _split(self, weights: Array) -> list[Array]:
-        count = len(self.series.weights)
-        return split(weights, [len(weights) - count, count])
+    def derivatives(self, indices: np.ndarray, orders: Orders) -> np.ndarray:
+        return self.networks.derivatives(indices, orders) + self.series.derivatives(indices, orders)
 
     @property
     def weights(self) -> np.ndarray:
         return np.concatenate([self.networks.weights, self.series.weights])
 
     def with_weights(self, weights: np.ndarray) -> Self:
-        first, second = self._split(weights)
+        first, second = np.split(weights, [len(self.networks.weights)])
         return type(self)(self.networks.with_weights(first), self.series.with_weights(second))
 
     @property

@@ -1,6 +1,7 @@
 """A field as a PyTorch module."""
 
 import os
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from undula.fields import field, loading
 from undula.kernels import fused
+from undula.nn.derivatives import outputs
 from undula.nn.devices import in_turn
 from undula.nn.modules import Modules, flat_state
 
@@ -33,6 +35,17 @@ class Field(nn.Module):
         return flat_state(self.networks) if "networks" in self._modules else self.weights
 
     def forward(self, points: Tensor | np.ndarray) -> Tensor:
+        return self._query(points, 0)
+
+    def gradient(self, points: Tensor | np.ndarray) -> Tensor:
+        """(..., channels, axes), in one pass. It is differentiable too."""
+        return self._query(points, 1)
+
+    def hessian(self, points: Tensor | np.ndarray) -> Tensor:
+        """(..., channels, axes, axes), in one pass. It is differentiable too."""
+        return self._query(points, 2)
+
+    def _query(self, points: Tensor | np.ndarray, degree: int) -> Tensor:
         if not isinstance(points, Tensor):  # Python's floats are float64, and stay so.
             points = torch.tensor(np.ascontiguousarray(points).reshape(np.shape(points)))
         self._fitted.check_points(points.shape, points.is_complex())
@@ -40,8 +53,10 @@ class Field(nn.Module):
         # Past 2^24 samples, float32 cannot tell neighbouring indices apart. MPS has nothing wider.
         exact = torch.float32 if device.type == "mps" else torch.float64
         with in_turn(device):
-            weights = self._flat().to(exact) if points.dtype == torch.float64 else self._flat()
-            return self._fitted.evaluate(points.to(exact).to(device), weights)
+            weights = self._flat()
+            dtype = exact if points.dtype == torch.float64 else weights.dtype
+            model = partial(outputs, self._fitted.model, weights, dtype)
+            return self._fitted.query(points.to(exact).to(device), degree, model)
 
     def numpy(self) -> field.Field:
         """The field as it is now, with NumPy in and out. Later training leaves it alone."""

@@ -16,8 +16,10 @@ from torch.func import functional_call
 from undula.fields.arrays import Array
 from undula.fields.model import Contents
 from undula.fields.networks import Networks, layout_of
+from undula.fields.orders import Orders
 from undula.fields.tiling import Tiling
 from undula.fields.weights import read_weights, weight_bytes
+from undula.nn.derivatives import TWIN_POINTS, by_twin
 from undula.nn.devices import run
 from undula.nn.registry import MODELS, model_class
 from undula.signals import Description
@@ -117,6 +119,12 @@ class Modules(Networks):
     def evaluate(self, network: Blueprint, weights: Array, *local: Array) -> Array:
         call = network.call if isinstance(weights, Tensor) else partial(run, "cpu", network.call)
         return call(weights, *local)
+
+    @torch.inference_mode(False)
+    def derivatives(self, indices: np.ndarray, orders: Orders) -> np.ndarray:
+        weights = torch.tensor(self.weights).double()
+        pieces = torch.tensor(indices).split(TWIN_POINTS)
+        return torch.cat([by_twin(self, weights, at, orders).detach() for at in pieces]).numpy()
 
     def assemble(self) -> list[nn.Module]:
         return [b.assemble(torch.tensor(self.tile_weights(t))) for t, b in enumerate(self.networks)]
