@@ -15,7 +15,7 @@ from undula import __version__
 from undula.cli.console import say
 from undula.errors import UndulaError
 
-COMMANDS = ("fit", "render", "info", "score", "compare", "waves")
+COMMANDS = ("fit", "render", "sample", "info", "score", "compare", "waves")
 ACTIONS = {"train": "train", "encode": "encode", "eval": "evaluate", "inspect": "inspect"}
 """Those of `undula waves`, each with its module."""
 

@@ -210,9 +210,10 @@ def _sides(positions: Array, size: int, order: int = 0) -> list[tuple[np.ndarray
     inside = positions.clip(0, size - 1)
     below = np.nan_to_num(to_numpy(inside)).astype(np.intp)
     part = inside - like(below, inside)
-    share = (
-        rise(Polynomial([0, 1])).deriv(order)(part) * (inside == positions) if order else rise(part)
-    )
+    share = rise(part)
+    if order:
+        slope = rise(Polynomial([0, 1])).deriv(order).coef.tolist()
+        share = sum(c * part**power for power, c in enumerate(slope)) * (inside == positions)
     return [(below, int(not order) - share), (np.minimum(below + 1, size - 1), share)]
 
 

@@ -110,6 +110,11 @@ class Field:
         """(..., channels, axes, axes): the second derivatives. Its trace is the Laplacian."""
         return self.query(self._real(points), 2, self.model.derivatives)
 
+    def covers(self, points: Any) -> np.ndarray:
+        """(...): whether each point is within the span. Those outside take the edge's value."""
+        indices, ends = self._unclipped(self._real(points)), np.array(self.description.shape) - 0.5
+        return ((indices >= -0.5) & (indices <= ends)).all(-1)
+
     def _real(self, points: Any) -> np.ndarray:
         points = np.asarray(points)
         self.check_points(points.shape, points.dtype.kind not in "biuf")
@@ -146,7 +151,7 @@ class Field:
         if self.frame.kept:
             kinds, kept = self.frame.kept.at_points(to_numpy(indices))
             kept = np.where(
-                along.any(1)[:, None], 0, kept.astype(np.result_type(kept, float))[:, None]
+                along.sum(1, keepdims=True), 0, kept.astype(np.result_type(kept, float))[:, None]
             )
             values = xp.where(like(kinds[:, None], indices) >= FILL, like(kept, values), values)
         return values

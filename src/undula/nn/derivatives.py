@@ -47,7 +47,7 @@ def by_twin(model: Networks, weights: Tensor, indices: Tensor, orders: Orders) -
         return model.twin(indices, weights)[:, None]
     with torch.enable_grad():
         points = indices if indices.requires_grad else indices.detach().requires_grad_()
-        found = {(): model.twin(points, weights)}
+        found: dict[tuple[int, ...], Tensor] = {(): model.twin(points, weights)}
 
         def slopes(column: Tensor) -> Tensor:
             if not column.requires_grad:
