@@ -104,8 +104,8 @@ class ExactSamples(SampledModel):
             )
         filter, palette = Filter(entry["axis"], bool(entry["planes"])), arrays.get("palette")
         model = cls(description, arrays["samples"].view(np.uint8), filter, palette)
-        if (model._samples.shape[-1], model._samples.dtype) != (
-            description.channels,
+        if (model._samples.shape, model._samples.dtype) != (
+            (*description.shape, description.channels),
             description.dtype,
         ):
             raise ValueError("its samples do not match their description")

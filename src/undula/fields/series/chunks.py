@@ -32,6 +32,10 @@ class Terms(NamedTuple):
         places = np.flatnonzero(dense != 0)
         return cls(blocks, levels, places.astype(np.int32), dense.ravel()[places], splits)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes + 128 for part in self)
+
     def dense(self, extent: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """The chunk (components, *four axes) that has these numbers in the terms' places."""
         out = np.zeros((self.levels.shape[1], *extent), numbers.dtype)

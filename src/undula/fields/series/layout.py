@@ -22,6 +22,8 @@ SHORTEST, LONGEST, LONGEST_LINE = 4, 256, 4096
 """Of the parts of a sharp root, of a root, and of one that is long on a single axis."""
 CHUNK_VALUES, MOST_CHUNK_VALUES, MOST_ROOT = 1 << 19, 1 << 23, 1 << 18
 """What a chunk should hold, what a file may claim for one, and the samples of a root."""
+MOST_CHUNKS, MOST_BLOCKS = 1 << 21, 1 << 20
+"""That a file may claim, and that it may claim for one chunk."""
 MOST_SLOPE, STEEPEST, MOST_ORDER = 256, 4, 4
 
 
@@ -177,7 +179,8 @@ class Layout:
                 raise ValueError(f"its series has impossible {name}")
         layout = cls(shape, stored["sharp"] is True, **lists)
         if (
-            math.prod(shape) * components > MOST_CHUNK_VALUES * len(layout)
+            math.prod(layout.chunks) > MOST_CHUNKS
+            or math.prod(shape) * components > MOST_CHUNK_VALUES * len(layout)
             or np.divide(shape, layout.lengths).max() > MOST_CHUNK_VALUES
             or (layout.sharp and not set(layout.lengths) <= {1, 4, 8, 16, 32, 64})
             or len(layout.axes) > AXES
@@ -185,6 +188,11 @@ class Layout:
             or math.prod(int(np.diff(e).max()) for e in layout.edges) > MOST_ROOT
             or math.prod(int(np.diff(b).max()) for b in layout.borders) * components
             > MOST_CHUNK_VALUES
+            or math.prod(
+                -(-(len(e) - 1) // count) << depth
+                for e, count, depth in zip(layout.edges, layout.chunks, layout.depths, strict=True)
+            )
+            > MOST_BLOCKS
         ):
             raise ValueError("its series has impossible chunks")
         return layout

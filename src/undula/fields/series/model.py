@@ -1,8 +1,9 @@
 """The series as a model: terms in chunks, and corrections at the samples that they miss."""
 
 import copy
+import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,8 +20,10 @@ from undula.signals.windows import Block, lengths_of, within
 from undula.storage.container import Container
 from undula.storage.parts import join, split
 
-CACHED_BYTES = 1 << 23
-"""Of coded chunks whose terms are kept. Those take some twenty times as much."""
+CACHED_BYTES = 1 << 28
+"""Of the decoded terms that are kept."""
+LARGEST = float(np.finfo(np.float32).max)
+"""Of a stored factor, so that no sum overflows."""
 
 
 class Basis(NamedTuple):
@@ -75,14 +78,18 @@ class Series(SampledModel):
     @cached_property
     def _terms(self) -> Callable[[int], Terms]:
         layout, components, chunks = self.basis.layout, self.components, self.chunks
-        size = sum(len(chunk) for chunk in chunks if isinstance(chunk, bytes))
+        kept, lock, held = dict[int, Terms](), threading.Lock(), 0
 
-        @lru_cache(max(CACHED_BYTES * len(chunks) // (size + 1), 8))
         def terms(chunk: int) -> Terms:
-            stored = chunks[chunk]
-            return (
-                decode(layout, chunk, components, stored) if isinstance(stored, bytes) else stored
-            )
+            nonlocal held
+            if not isinstance(stored := kept.get(chunk, chunks[chunk]), bytes):
+                return stored
+            found = decode(layout, chunk, components, stored)
+            with lock:  # A chunk's coded size says little of this one: a byte may hold every term.
+                held += found.nbytes * (kept.setdefault(chunk, found) is found)
+                while held > CACHED_BYTES:
+                    held -= kept.pop(next(iter(kept))).nbytes
+            return found
 
         return terms
 
@@ -252,4 +259,9 @@ class Series(SampledModel):
             series.changes = (
                 arrays["changed weights"].astype(np.float32).reshape(series._firsts[-1])
             )
+        factors = numbers, limits, series.changes, series.corrections and series.corrections.steps
+        if min(series.count, entry.get("corrections", 0)) < 0 or not all(
+            f is None or (abs(f) <= LARGEST).all() for f in factors
+        ):
+            raise ValueError("its series has impossible numbers")
         return series
