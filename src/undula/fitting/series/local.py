@@ -87,9 +87,12 @@ class LocalGoal(NamedTuple):
         starts, reaches = layout.four(corner, 0) + blocks[:, :AXES], layout.four(layout.reaches, 0)
         low, high = (starts - reaches) // sides, -(-(starts + blocks[:, AXES:] + reaches) // sides)
         out = np.empty((2, len(blocks), cells.shape[1]))
-        for further in range(2):  # Noise is looked for a cell further, beside a stroke.
+        # Noise is looked for a cell further, beside a stroke. So are the deviations of a deep
+        # picture, where a cell may hold both the rim of a light and the dark beside it.
+        deep = self.description.shares_scale and np.dtype(self.description.dtype).itemsize > 1
+        for n, further in enumerate((deep, 1)):
             boxes = np.hstack([(low - further).clip(0), np.minimum(high + further, counts)])
-            least_in_boxes(cells[further].reshape(-1, *counts).copy(), boxes, out[further])
+            least_in_boxes(cells[n].reshape(-1, *counts).copy(), boxes, out[n])
         return out
 
     def steps(self, deviations: np.ndarray, noise: np.ndarray) -> np.ndarray:
