@@ -78,9 +78,20 @@ def _bands_axis(array: np.ndarray) -> int | None:
             low, high = np.nanquantile(np.where(np.isinf(some), np.nan, some), [0.25, 0.75], axis=1)
             narrower = np.minimum((high - low)[:-1], (high - low)[1:])
             both = np.maximum(high[:-1], high[1:]) - np.minimum(low[:-1], low[1:])
-            if ((narrower > 0) & (both > UNLIKE * narrower)).any():
+            unlike = (narrower > 0) & (both > UNLIKE * narrower)
+            if unlike.any() and not (
+                array.ndim > 2 and _are_slices(some, ~unlike & (narrower > 0))
+            ):
                 return axis
     return None
+
+
+@np.errstate(all="ignore")
+def _are_slices(some: np.ndarray, alike: np.ndarray) -> bool:
+    """Whether most neighbours show much the same, as slices do between a wall or air at each end."""
+    pairs = (some[at : at + 2] for at in np.flatnonzero(alike))
+    similar = sum(np.corrcoef(pair[:, np.isfinite(pair).all(0)])[0, 1] > 0.5 for pair in pairs)
+    return len(some) > 4 and similar > len(alike) / 2
 
 
 def signal_of(array: np.ndarray, channel_axis: int | None, name: object, mapped: bool) -> Signal:
