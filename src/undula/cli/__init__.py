@@ -7,6 +7,7 @@ They import PyTorch and Numba inside `run`, so that `--help` and usage errors an
 import argparse
 import atexit
 import gc
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -41,8 +42,9 @@ def _add_commands(parser: argparse.ArgumentParser, title: str, modules: dict[str
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:  # The process is ours. Imports make many objects, which live until it ends.
-        gc.set_threshold(100_000)
+    if argv is None:  # The process is ours.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin against ours.
+        gc.set_threshold(100_000)  # Imports make many objects, which live until the end.
         atexit.register(gc.freeze)
     parser = _Parser(
         prog="undula", description="Turn sampled signals into continuous functions made of waves."

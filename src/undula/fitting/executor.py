@@ -11,6 +11,7 @@ from statistics import median
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from undula.fields.coded import encode_matrices
 from undula.fitting.samplers import Sampler
 from undula.fitting.tiles import Outcome, Task
 from undula.fitting.tuning import USUAL_SPEED
@@ -82,6 +83,7 @@ class Executor:
         else:
             fused.trainer()
         fused.evaluator()
+        encode_matrices([np.ones((1, 1))])  # The coder also compiles before the clock starts.
         self.workers = 1 if self._batches else threads
         self._pacer, self.stop = Pacer(self.workers), np.zeros(1, np.uint8)
         self.start = time.perf_counter()
