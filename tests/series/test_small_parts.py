@@ -84,7 +84,7 @@ def test_columns_of_unlike_size_are_channels(bands, scales, offsets, axis):
 
 
 def test_a_stack_of_variables_has_channels_though_most_are_alike(bands):
-    flow = np.moveaxis(bands([0.01, 30, 30, 30, 500]) + [1, 0, 0, 0, 1e5], 2, 0)
+    flow = np.moveaxis(bands([0.01, 30, 30, 30, 500]) + np.array([1, 0, 0, 0, 1e5]), 2, 0)
     assert from_array(flow).description.channel_axis == 0
 
 

@@ -88,7 +88,7 @@ def _bands_axis(array: np.ndarray) -> int | None:
 
 @np.errstate(all="ignore")
 def _are_slices(some: np.ndarray, alike: np.ndarray) -> bool:
-    """Whether most neighbours show much the same, as slices do between a wall or air at each end."""
+    """Whether most neighbours show much the same, as slices between walls or air do."""
     pairs = (some[at : at + 2] for at in np.flatnonzero(alike))
     similar = sum(np.corrcoef(pair[:, np.isfinite(pair).all(0)])[0, 1] > 0.5 for pair in pairs)
     return len(some) > 4 and similar > len(alike) / 2
