@@ -27,15 +27,15 @@ SOURCES = "kodak/kodim05.png", "volumes/chris_PD.nii.gz"
 COUNTS = 1_000, 1_000_000
 
 _MEMORY = """
-import sys, psutil, resource, torch, undula
+import resource, sys, torch, undula
 field = undula.load(sys.argv[1])
 shape = torch.tensor(field.description.shape)
-idle = psutil.Process().memory_info().rss
+idle = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 points = (torch.rand(1_000_000, len(shape)) * (shape - 1)).requires_grad_()
 values = field(points).sum()
 values.backward() if sys.argv[2] == "weights" else torch.autograd.grad(values, points)
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(peak * (1 if sys.platform == "darwin" else 1024) - idle)
+print((peak - idle) * (1 if sys.platform == "darwin" else 1024))
 """
 
 

@@ -4,7 +4,6 @@ With them a field's function is written once: on arrays it needs no PyTorch, and
 differentiable to any order.
 """
 
-import operator
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -35,12 +34,15 @@ def to_numpy(x: Array) -> np.ndarray:
 
 
 def clamped(x: Array, low: float, highs: Sequence[float]) -> Array:
-    """Of rows (n, columns), with an upper bound for each column. NumPy is slow on short rows."""
-    if not isinstance(x, np.ndarray):
-        return x.clip(like(low, x), like(highs, x))
-    if not x.size or (x.min() >= low and all(map(operator.le, map(np.max, x.T), highs))):
+    """Of rows (n, columns), with an upper bound for each column. It may give `x` itself."""
+    # NumPy is slow to clip short rows, and PyTorch keeps a copy for the backward pass.
+    if (
+        len(x) > 32 * _ROWS
+        and x.min() >= low
+        and all(x[:, n].max() <= h for n, h in enumerate(highs))
+    ):
         return x
-    return x.clip(low, highs)
+    return x.clip(like(low, x), like(highs, x))
 
 
 def scaled(x: Array, scale: np.ndarray, offset: np.ndarray) -> Array:

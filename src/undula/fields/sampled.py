@@ -14,7 +14,7 @@ from undula.fields.orders import Orders
 from undula.fields.rendering import LOBES, default_threads, in_parallel, lanczos
 from undula.kernels.interpolation import Padded, resample, weights_at
 from undula.signals import Grid
-from undula.signals.windows import HELD_VALUES, Block
+from undula.signals.windows import HELD_VALUES, Block, blocks
 
 PAGE_VALUES, CACHED_VALUES = 1 << 21, 1 << 25
 """Of a large signal: the samples that are decoded together for points, and how many are kept."""
@@ -107,7 +107,12 @@ class SampledModel(Model):
         block = (
             slice(at + cut.start, at + cut.stop) for at, cut in zip(starts, inner, strict=True)
         )
-        out[:, *inner] = self.samples(tuple(block), threads)
+        known, whole = out[:, *inner], tuple(block)
+        for part in blocks((*known.shape[1:], self.components)):  # To bound what decoding takes.
+            moved = (
+                slice(w.start + p.start, w.start + p.stop) for w, p in zip(whole, part, strict=True)
+            )
+            known[:, *part] = self.samples(tuple(moved), threads)
         for axis, count in enumerate(counts, 1):
             for beyond, within, matrix in self.interpolation.ends(out, axis, count):
                 beyond[:] = within @ matrix.T
@@ -176,7 +181,8 @@ class SampledModel(Model):
             )
             cuts = [slice(at, at + SHARE) for at in range(0, len(points), SHARE)]
             in_parallel(lambda cut: page.gather(points[cut], own, found[cut]), cuts, threads)  # noqa: B023
-            found[:, ~moves] = 0
+            if not moves.all():
+                found[:, ~moves] = 0
             out[members] = found
         return out
 

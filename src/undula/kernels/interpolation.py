@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from undula.kernels.compiling import entry_point
-from undula.kernels.simd import DOUBLE_LANES, inlined, load, pointer, store, total
+from undula.kernels.simd import DOUBLE_LANES, inlined, load, pointer, prefetch, store, total
 
 MOST_TAPS = 2 * DOUBLE_LANES
+CACHED = 1 << 21
+"""Samples that a processor's cache is likely to hold."""
 _HERMITE = np.array(
     [
         [[1, 0, 0, -10, 15, -6], [0, 1, 0, -6, 8, -3], [0, 0, 0.5, -1.5, 1.5, -0.5]],
@@ -114,12 +116,32 @@ def _plan(shape: tuple[int, ...], taps: int, orders: Orders) -> tuple[np.ndarray
 
 
 @inlined
+def _below(position: float, size: int, taps: int) -> float:
+    """The sample before a position, such that all its taps lie among `size` padded ones."""
+    return min(max(np.floor(position if position == position else 0.0), -1.0), size - taps - 1.0)
+
+
+@inlined
+def _request(samples: Any, point: Any, shape: Any, taps: int, sums: Any) -> None:
+    """Start to load what a later point reads. Scattered points otherwise wait on memory."""
+    offset = 0
+    for axis in range(len(shape)):
+        offset = offset * shape[axis] + np.int64(_below(point[axis], shape[axis], taps)) + 1
+    for component in range(len(samples)):
+        plane = pointer(samples[component])
+        for index in range(taps ** (len(shape) - 2) if len(sums) else 0):
+            for tap in range(taps):
+                at = offset + sums[index, 1] + tap * sums[index, 2]
+                prefetch(plane, at)
+                prefetch(plane, at + DOUBLE_LANES - 1)
+
+
+@inlined
 def _locate(point: Any, shape: Any, table: Any, taps: int, deepest: int, weights: Any) -> int:
     """Fill in the weights of each axis and derivative, and return the first tap's offset."""
     offset = 0
     for axis in range(len(shape)):
-        position = point[axis] if point[axis] == point[axis] else 0.0
-        below = min(max(np.floor(position), -1.0), shape[axis] - taps - 1.0)
+        below = _below(point[axis], shape[axis], taps)
         offset, part = offset * shape[axis] + np.int64(below) + 1, point[axis] - below
         for order in range(deepest + 1):
             for lane in range(0, taps, DOUBLE_LANES):
@@ -136,6 +158,8 @@ def _gather(samples: Any, points: Any, stencil: Any, plan: Any, scratch: Any, ou
     (shape, table, taps, deepest), (sums, ends) = stencil, plan
     weights, vectors = pointer(scratch[0]), pointer(scratch[1])
     for n in range(len(points)):
+        if samples.size > CACHED:
+            _request(samples, points[min(n + 2, len(points) - 1)], shape, taps, sums)
         offset = _locate(points[n], shape, table, taps, deepest, weights)
         for component in range(len(samples)):
             plane = pointer(samples[component])

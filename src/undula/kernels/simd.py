@@ -110,6 +110,19 @@ def store(_: Any, target: Any, index: Any, value: Any) -> Typed:
 
 
 @intrinsic
+def prefetch(_: Any, source: Any, index: Any) -> Typed:
+    """Ask for the cache line with source[index], without waiting for it."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        place = builder.bitcast(_place(context, builder, signature, args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [place.type, INT32, INT32, INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [place.type], kind)
+        builder.call(function, [place, INT32(0), INT32(2), INT32(1)])  # To read, as data, in L2.
+
+    return types.void(source, types.int64), generate
+
+
+@intrinsic
 def pointer(_: Any, array: Any) -> Typed:
     """To a contiguous array's data. Indexing it skips the test for negative indices."""
 

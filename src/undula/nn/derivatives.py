@@ -37,8 +37,8 @@ def outputs(
         return by_twin(model, weights.to(dtype), indices, orders)
     query, link = _Query(model, weights, dtype, indices, orders), None
     if weights.requires_grad and len(weights) and torch.is_grad_enabled():
-        link = _ByWeights.apply(weights, query)
-    return _ByIndices.apply(indices, weights.detach(), link, query)
+        link, weights = _ByWeights.apply(weights, query), weights.detach()
+    return _ByIndices.apply(indices, weights, link, query)
 
 
 def by_twin(model: Networks, weights: Tensor, indices: Tensor, orders: Orders) -> Tensor:
@@ -109,7 +109,7 @@ class _ByIndices(torch.autograd.Function):
             deeper = tuple((*o[:a], o[a] + 1, *o[a + 1 :]) for a in axes for o in query.orders)
             slopes = outputs(query.model, query.weights, query.dtype, indices, deeper)
             slopes = slopes.flatten(1).unflatten(1, (len(axes), -1))
-            by_indices = (slopes * given.flatten(1)[:, None]).sum(2).to(indices.dtype)
+            by_indices = (slopes @ given.flatten(1)[..., None])[..., 0].to(indices.dtype)
         return by_indices, None, given if context.needs_input_grad[2] else None, None
 
 
