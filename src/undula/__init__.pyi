@@ -1,8 +1,10 @@
+from . import zarr as zarr
 from .api import fit as fit
 from .api import fit_files as fit_files
 from .errors import UndulaError as UndulaError
 from .evaluation.comparison import compare as compare
 from .evaluation.scoring import score as score
+from .fields.dataset import Dataset as Dataset
 from .fields.loading import open as open
 from .fitting.driver import Interrupted as Interrupted
 from .fitting.scattered import fit_points as fit_points

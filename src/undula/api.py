@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from undula.config import FitOptions
 from undula.errors import UndulaError
+from undula.fields.dataset import Dataset
 from undula.fields.field import Field
 from undula.files import SetAside, claiming
 from undula.fitting.batch import Paths, check_name, plan_outputs
 from undula.fitting.checkpoint import Checkpoint
+from undula.fitting.datasets import DatasetInput
 from undula.fitting.driver import Interrupted, Progress, choose_threads
-from undula.fitting.inputs import SignalInput, Source, finished_field, open_input
+from undula.fitting.inputs import Input, SignalInput, Source, finished_field, open_input
 from undula.fitting.problem import Problem
+from undula.formats.datasets import format_of
 
 if TYPE_CHECKING:
     from undula.nn.field import Field as Module
@@ -26,7 +29,7 @@ Watch = Callable[[Source, float], AbstractContextManager[Progress | None]]
 
 
 class Saved(NamedTuple):
-    field: Field
+    field: Field | Dataset
     path: Path
     skipped: bool = False
     """Whether the file held this very fit already."""
@@ -44,26 +47,27 @@ def fit(
     force: bool = False,
     progress: Progress | None = None,
     **options: Any,
-) -> "Module":
+) -> "Module | Dataset":
     """Fit a field to a signal. The options are those of `undula fit`: see `FitOptions`.
 
     >>> field = undula.fit("photo.png", psnr=42)
     >>> field.report["psnr"], field.parameter_count
 
     Where `mask` is zero, the field fills in. NaN, masked entries and fill values come back.
+    A dataset, in a file or from xarray, gives a `Dataset`: a mapping from names to fields.
     Ctrl-C raises `Interrupted`, which carries the best field so far. Given an `output`, the field
     is saved there, a killed fit resumes and a finished one is read back. Only `force` replaces it.
     """
-    from undula.nn.field import Field as Module
+    from undula.nn.field import with_torch
 
     parsed = FitOptions.parse(options)
     if output is None:
-        return Module(open_input(source, mask, parsed).fit(progress))
+        return with_torch(_open(source, mask, parsed).fit(progress))
     path = check_name(Path(output))
     field = _fit_file(source, path, mask, parsed, force, lambda *_: nullcontext(progress)).field
     if field.report["interrupted"]:
         raise Interrupted(field)
-    return Module(field)
+    return with_torch(field)
 
 
 def fit_files(
@@ -124,6 +128,12 @@ def fit_files(
     return outputs
 
 
+def _open(source: Source, mask: Source | None, options: FitOptions) -> "Input | DatasetInput":
+    return (DatasetInput if format_of(source, options.variable) else open_input)(
+        source, mask, options
+    )
+
+
 def _fit_file(
     source: Source,
     output: Path,
@@ -133,8 +143,8 @@ def _fit_file(
     watch: Watch,
     processes: "Processes | None" = None,
 ) -> Saved:
-    opened = open_input(source, mask, options)
-    if not force and (field := finished_field(output, opened)) is not None:
+    opened = _open(source, mask, options)
+    if not force and (field := finished_field(output, opened.fingerprint, options)) is not None:
         return Saved(field, output, skipped=True)
     inputs = [Path(each) for each in (source, mask) if isinstance(each, str | os.PathLike)]
     with claiming(output, inputs=inputs, force=force) as claim:

@@ -9,6 +9,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 
+def add_variable_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--variable", nargs="+", action="extend", metavar="NAME", help="of a dataset (default: all)"
+    )
+
+
 def add_force_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace an existing output")
 

@@ -25,9 +25,14 @@ def run(args: argparse.Namespace) -> int:
         check_kind(args.file, container.kind)
     with reading(args.file, "a .und file"):
         summary = summarise(container, args.file)
-        summary["metadata"] = header["signal" if latent else "description"]["metadata"]
+        summary["metadata"] = header.get("signal" if latent else "description", {}).get(
+            "metadata", {}
+        )
         rows = {"signal": describe_signal(summary), "quality": describe_quality(summary)}
-        rows |= _of_latent(summary) if latent else _of_field(summary, header)
+        if container.kind == "dataset":
+            rows |= _of_dataset(summary)
+        else:
+            rows |= _of_latent(summary) if latent else _of_field(summary, header)
         if summary["metadata"]:
             rows["metadata"] = ", ".join(_entries(summary["metadata"]))
     lines = (f"{name:<8} {value}".replace("\n", "\\n") for name, value in rows.items())
@@ -51,21 +56,42 @@ def _size(count: int | None, what: str, summary: dict[str, Any]) -> str:
     return ("" if count is None else f"{count:,} {what}, ") + f"{summary['bytes']:,} bytes"
 
 
-def _of_field(summary: dict[str, Any], header: dict[str, Any]) -> dict[str, str]:
+def _of_fit(summary: dict[str, Any], header: dict[str, Any]) -> str:
     flags = [
         f"--{'no-' * (value is False)}{key.replace('_', '-')}"
-        + ("" if isinstance(value, bool) else f" {value}")
+        + (
+            ""
+            if isinstance(value, bool)
+            else f" {' '.join(value) if type(value) is list else value}"
+        )
         for key, value in summary["options"].items()
     ]
     ending = {True: "goal reached", False: "goal not reached", None: "no goal"}[summary["reached"]]
     fit = [" ".join(flags) or "default options"]
     fit += [f"{summary['epochs']:g} epochs"] * ("networks" in header)
+    return ", ".join([*fit, ending]) + ", interrupted" * summary["interrupted"]
+
+
+def _of_dataset(summary: dict[str, Any]) -> dict[str, str]:
+    from undula.cli.summary import describe_quality, describe_signal
+
+    rows = {
+        "size": _size(summary["parameters"], "parameters", summary),
+        "fit": _of_fit(summary, {}),
+    }
+    for name, own in summary["variables"].items():
+        axes = f"({', '.join(own['dimensions'])}) " if own["dimensions"] else ""
+        rows[f"  {name}"] = f"{axes}{describe_signal(own)}; {describe_quality(own)}"
+    return rows | ({"exact": ", ".join(summary["exact"])} if summary["exact"] else {})
+
+
+def _of_field(summary: dict[str, Any], header: dict[str, Any]) -> dict[str, str]:
     held = sorted(summary["shares"].items(), key=lambda item: (item[0] == "rest", -item[1]))
     return {
         "size": _size(summary["parameters"], "parameters", summary),
         "bytes": ", ".join(f"{share:.1%} {part}" for part, share in held if share),
         "model": ", plus ".join(_models(summary, header)) or "a label for each sample",
-        "fit": ", ".join([*fit, ending]) + ", interrupted" * summary["interrupted"],
+        "fit": _of_fit(summary, header),
     }
 
 

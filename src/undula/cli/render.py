@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from undula.cli import options
-from undula.cli.console import add_decoder_flag, add_force_flag, emit, say
+from undula.cli.console import add_decoder_flag, add_force_flag, add_variable_flag, emit, say
 from undula.config import DEVICES
 from undula.files import claiming
 
@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--fill-gaps", action="store_true", help="give values where the source had none"
     )
     parser.add_argument("--device", choices=DEVICES, default="auto", help="where to render")
+    add_variable_flag(parser)
     add_decoder_flag(parser)
     add_force_flag(parser)
 
@@ -34,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from undula.signals.registry import is_folder_format
 
-    folder = is_folder_format(args.output)
+    folder = is_folder_format(args.output) or args.output.suffix.lower() == ".zarr"
     with claiming(args.output, inputs=[args.file], force=args.force, folder=folder):
         return _render(args)
 
@@ -45,7 +46,7 @@ def _render(args: argparse.Namespace) -> int:
     from undula.fields.grids import View, format_shape
 
     view = View(args.scale, args.shape, args.resolution, args.region, fill_gaps=args.fill_gaps)
-    stored, start = open_stored(args.file, args.model), time.perf_counter()
+    stored, start = open_stored(args.file, args.model, args.variable), time.perf_counter()
     facts = export(stored, args.output, view, args.model, args.device)
     if notice := facts.pop("notice", None):
         say(f"undula: {notice}")

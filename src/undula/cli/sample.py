@@ -27,17 +27,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the columns that place a point, in axis order (default: those that the field was "
         "fitted on, or else the leading columns of numbers)",
     )
+    parser.add_argument("--variable", metavar="NAME", help="of a dataset that has several")
     add_force_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from undula.fields import loading
+    from undula.fields.dataset import Dataset
     from undula.formats.tables import TABLE_SUFFIXES, numbers, read_table, write_table
 
     if args.output.suffix.lower() not in TABLE_SUFFIXES:
         raise UndulaError(f"{args.output} cannot hold a table; use {' or '.join(TABLE_SUFFIXES)}.")
     with claiming(args.output, inputs=[args.file, args.points], force=args.force):
         field, table = loading.open(args.file), read_table(args.points)
+        if isinstance(field, Dataset):
+            field = field.pick(args.variable and [args.variable]).only
         axes = _coordinates(field, table, args.coordinates)
         points = numbers(table, axes)
         if not table.attrs["header"]:

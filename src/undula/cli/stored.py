@@ -6,8 +6,10 @@ from typing import Any
 from undula import signals
 from undula.errors import UndulaError
 from undula.evaluation.stored import Stored
+from undula.fields.dataset import Dataset
 from undula.fields.field import Field
 from undula.fields.grids import View
+from undula.formats.datasets import FORMATS
 from undula.signals import Grid
 
 
@@ -15,6 +17,10 @@ def export(
     stored: Stored, path: Path, view: View, model: Path | None, device: str
 ) -> dict[str, Any]:
     """As `Field.export`."""
+    if isinstance(stored, Field) and path.suffix.lower() in FORMATS.keys() - {".npz"}:
+        stored = stored if stored.description.kind == "shape" else Dataset.of(stored)
+    if isinstance(stored, Dataset):
+        return stored.export(path, view)
     fused = isinstance(stored, Field) and stored.model.base.kind != "modules"
     if isinstance(stored, Field) and fused and device in ("auto", "cpu"):
         return stored.export(path, view)

@@ -8,6 +8,7 @@ import numpy as np
 
 from undula.fields.grids import format_shape
 from undula.signals import Description
+from undula.signals.datasets import listed
 from undula.storage.container import Container
 from undula.storage.shares import shares
 
@@ -18,6 +19,8 @@ FREE_MEMORY, MEMORY_PER_BYTE = 1 << 26, 256
 def summarise(container: Container, path: Path) -> dict[str, Any]:
     """From the header, so that it is quick for a file of any size."""
     header, size = container.header, path.stat().st_size
+    if container.kind == "dataset":
+        return _of_dataset(header) | {"bytes": size}
     if container.kind == "waves":
         description = Description.from_json(header["signal"])
         shape = header.get("shape") or container.outline("initial_conditions").shape
@@ -33,8 +36,24 @@ def summarise(container: Container, path: Path) -> dict[str, Any]:
             "parameters": header.get("parameters") or _counted(container, path, description),
             "shares": {part: round(share, 4) for part, share in shares(container, size).items()},
         }
+    return report | _of_signal(description) | {"bytes": size}
+
+
+def _of_signal(description: Description) -> dict[str, Any]:
     names = "kind", "shape", "channels", "channel_axis", "dtype"
-    return report | {name: getattr(description, name) for name in names} | {"bytes": size}
+    return {name: getattr(description, name) for name in names}
+
+
+def _of_dataset(header: dict[str, Any]) -> dict[str, Any]:
+    variables, exact = {}, []
+    for entry in header["variables"]:
+        if own := entry.get("field", {}).get("header"):
+            signal = _of_signal(Description.from_json(own["description"]))
+            variables[entry["path"]] = own["report"] | signal | {"dimensions": entry["dimensions"]}
+        else:
+            exact.append(entry["path"])
+    held = {"variables": variables, "exact": exact, "parameters": header["parameters"]}
+    return header["report"] | {"kind": "dataset"} | held
 
 
 def _counted(container: Container, path: Path, description: Description) -> int | None:
@@ -51,6 +70,8 @@ def _counted(container: Container, path: Path, description: Description) -> int 
 
 
 def describe_signal(summary: dict[str, Any]) -> str:
+    if summary["kind"] == "dataset":
+        return f"dataset of {listed(summary['variables'] or summary['exact'])}"
     if summary["kind"] == "shape":
         return f"shape of {format_shape(summary['shape'])} cells"
     text = f"{format_shape(summary['shape'])} {summary['dtype']} {summary['kind']}"

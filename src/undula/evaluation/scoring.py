@@ -1,20 +1,27 @@
 """`undula.score`: how near one signal or shape is to another, in memory or in files."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from undula.config.options import parse_names
 from undula.errors import UndulaError
 from undula.evaluation.stored import as_signal, open_stored
 from undula.fields import shape_metrics
+from undula.fields.dataset import Dataset
 from undula.fields.field import without_torch
+from undula.fields.grids import View
 from undula.fields.kept import FILL, OUTLIER
-from undula.fitting.inputs import Source, read_mask, read_signal
+from undula.fitting.inputs import Source, read_mask, read_signal, spread_mask
 from undula.fitting.statistics import Statistics
+from undula.formats.datasets import format_of, open_dataset
 from undula.formats.meshes import is_mesh, is_shape
 from undula.signals import Description, Signal
+from undula.signals.conventions import Packing, variable_signal
 
 
 def score(
@@ -24,13 +31,15 @@ def score(
     mask: Source | None = None,
     channel_axis: int | None = None,
     model: str | os.PathLike[str] | None = None,
-) -> dict[str, float | None]:
+    variable: str | Sequence[str] | None = None,
+) -> dict[str, Any]:
     """As `undula score`: `psnr` and `ssim`, or for shapes `iou`, `coverage` and `chamfer`.
 
     >>> undula.score("photo.png", field)["psnr"]
 
     Each is an array, a tensor, a mesh, a field or a Hidden Waves image, or a file of one. Only what
     `mask` leaves counts. `model` is the folder of the Hidden Waves model, if it is not bundled.
+    Two datasets give the worst of their `variables`, and each one's own scores under that key.
     """
     folder = Path(model) if model else None
     reference, other = without_torch(reference), without_torch(other)
@@ -39,6 +48,13 @@ def score(
         reference = open_stored(Path(reference))
     if _suffix(other) == ".und":
         other = open_stored(Path(other), folder)
+    picked = None if variable is None else parse_names(variable)
+    datasets = [isinstance(each, Dataset) or format_of(each, picked) for each in (reference, other)]
+    if all(datasets):
+        return _score_datasets(reference, other, picked, mask, channel_axis)
+    if picked and not any(datasets):
+        raise UndulaError("Neither is a dataset; leave out --variable.")
+    reference, other = (_only(each, picked, channel_axis) for each in (reference, other))
     stored = [each for each in (reference, other) if _is_stored(each)]
     shapes = is_mesh(reference) or is_mesh(other)
     shapes |= any(each.description.kind == "shape" for each in stored)
@@ -59,6 +75,67 @@ def score(
     scored, source = read(other, False), read(reference, mask is not None)
     wanted = None if mask is None else read_mask(mask, source.description.shape)
     return _score_samples(source, scored, wanted, names)
+
+
+def _only(source: Source, names: list[str] | None, channel_axis: int | None) -> Source:
+    """A dataset's one variable. Anything else stays as it is."""
+    if isinstance(source, Dataset):
+        return without_torch(source.pick(names).only)
+    if not format_of(source, names):
+        return source
+    with open_dataset(source, names) as tree:
+        signal = read_signal(tree, channel_axis)
+    samples = (
+        np.ma.masked_equal(signal.samples, fill)
+        if (fill := signal.description.fill_value)
+        else signal.samples
+    )
+    return signal.description.arrange(samples)
+
+
+def _score_datasets(
+    reference: Source,
+    other: Source,
+    names: list[str] | None,
+    mask: Source | None,
+    channel_axis: int | None,
+) -> dict[str, Any]:
+    trees = (
+        each.rendered(View()) if isinstance(each, Dataset) else each for each in (reference, other)
+    )
+    fitted, found = other if isinstance(other, Dataset) else {}, {}
+    with open_dataset(next(trees), names) as ours, open_dataset(next(trees), names) as theirs:
+        for path in (
+            each for each in ours.variables if each in ours.data and each in theirs.variables
+        ):
+            variable = ours.variables[path]
+            if not any(
+                Packing(variable).measured(variable.values[s]).any() for s in variable.slabs()
+            ):
+                continue
+            axis = fitted[path].description.channel_axis if path in fitted else None
+            source = variable_signal(ours, path, axis if channel_axis is None else channel_axis)
+            # The same names for its axes give it the same layout.
+            alike = replace(theirs.variables[path], dimensions=variable.dimensions)
+            if alike.values.shape != variable.values.shape:
+                raise UndulaError(
+                    f"{path} differs in shape between the two; give two of one shape."
+                )
+            scored = variable_signal(
+                replace(theirs, variables={path: alike}), path, source.description.channel_axis
+            )
+            pair = (Signal(np.asarray(each.samples), each.description) for each in (source, scored))
+            wanted = None if mask is None else spread_mask(mask, source.description.shape)
+            found[path] = _score_samples(
+                next(pair), next(pair), wanted, (path, f"the other's {path}")
+            )
+    if not found:
+        raise UndulaError("The two datasets have no variable in common; give two that do.")
+    worst = {
+        key: min((score for own in found.values() if (score := own[key]) is not None), default=None)
+        for key in ("psnr", "ssim")
+    }
+    return worst | {"variables": found}
 
 
 def _suffix(source: Source) -> str | None:

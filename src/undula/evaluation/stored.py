@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from undula.errors import UndulaError, reading
-from undula.fields.field import Field
+from undula.fields.dataset import Dataset
+from undula.fields.field import Field, without_torch
 from undula.fields.loading import open_field
 from undula.signals import Grid, Signal
 from undula.storage.container import Container, read_container
@@ -12,11 +13,17 @@ from undula.storage.container import Container, read_container
 if TYPE_CHECKING:
     from undula.waves.latent import LatentImage
 
-Stored: TypeAlias = "Field | LatentImage"
+Stored: TypeAlias = "Field | Dataset | LatentImage"
 
 
-def open_stored(path: Path, model: Path | None = None) -> Stored:
-    return from_container(path, read_container(path), model)
+def open_stored(path: Path, model: Path | None = None, names: list[str] | None = None) -> Stored:
+    """With `names`, only those variables of a dataset."""
+    stored = from_container(path, read_container(path), model)
+    if isinstance(stored, Dataset):
+        return stored.pick(names) if names else stored
+    if names:
+        raise UndulaError(f"{path} holds no dataset; leave out --variable.")
+    return stored
 
 
 def from_container(path: Path, container: Container, model: Path | None = None) -> Stored:
@@ -32,6 +39,8 @@ def from_container(path: Path, container: Container, model: Path | None = None) 
 
 def as_signal(stored: Stored, model: Path | None) -> Signal:
     """At the source's own size."""
+    if isinstance(stored, Dataset):
+        stored = without_torch(stored.only)
     if not isinstance(stored, Field):
         return Signal(stored.decode(model), stored.description)
     return Signal(stored.sample(Grid.of(stored.description.shape)), stored.description)

@@ -69,6 +69,7 @@ def run_trial(
     fitted = opened.fit(observe)
     fitted.save(path)
     field = undula.open(path)
+    assert isinstance(field, Field)
     scores = ("psnr", "ssim", "iou", "reached", "epochs")
     record = {key: field.report[key] for key in scores if key in field.report} | {
         "model": contender.name,
@@ -113,8 +114,9 @@ def _finished(path: Path, contender: Contender, opened: Input) -> tuple[Record, 
         record = json.loads(path.with_suffix(".json").read_text())
     except (OSError, ValueError):
         return None
-    field = finished_field(path, opened)
-    return None if field is None else (record | {"model": contender.name, "reused": True}, field)
+    field = finished_field(path, opened.fingerprint, opened.options)
+    record |= {"model": contender.name, "reused": True}
+    return (record, field) if isinstance(field, Field) else None
 
 
 def _trained_parameters(field: Field, options: FitOptions) -> int:

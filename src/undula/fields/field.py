@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,7 +17,7 @@ from undula.fields.arrays import Array, clamped, like, namespace, scaled, to_num
 from undula.fields.frame import Frame
 from undula.fields.grids import Region, View, indexed
 from undula.fields.kept import FILL
-from undula.fields.model import Contents, Model, read_model
+from undula.fields.model import HOMES, Contents, Model, read_model
 from undula.fields.orders import Orders, degree_of, of_degree
 from undula.fields.rendering import default_threads, reduced_by_alpha
 from undula.signals import Description, Grid
@@ -270,6 +271,14 @@ class Field:
         header |= {"description": self.description.to_json(), "report": report}
         header["parameters"] = self.parameter_count
         return Container(self.kind, header, self.frame.arrays() | arrays)
+
+    @staticmethod
+    def from_container(container: Container) -> "Field":
+        import_module(HOMES[container.kind])
+        frame = Frame.from_container(container)
+        field = Field.subclasses.get(container.kind, Field).read(container, frame)
+        field.report = dict(container.header["report"])
+        return field
 
     @classmethod
     def read(cls, container: Container, frame: Frame) -> Self:

@@ -48,6 +48,8 @@ class Frame:
 
     def cast(self, values: np.ndarray, grid: Grid, block: Block) -> np.ndarray:
         """From values in the source's units to samples without gaps."""
+        if valid := self.description.metadata.get("valid_range"):
+            values = values.clip(*valid)
         samples = self.description.cast(values)
         if (fill := self.description.fill_value) is not None and samples.dtype.kind in "iuf":
             hit = samples == fill  # A measured value must not turn into the marker.

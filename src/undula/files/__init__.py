@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from undula.errors import UndulaError
 from undula.files.scratch import Taken, holding
@@ -97,6 +98,12 @@ def writing(path: Path) -> Iterator[None]:
         raise UndulaError(
             f"{path} cannot be written ({error.strerror or error}); check the folder and its space."
         ) from error
+
+
+def reserve(file: IO[bytes], size: int) -> None:
+    """Fill a file that is to be mapped. A full disk is an error here, but a crash to the map."""
+    file.writelines(bytes(min(size - at, 1 << 24)) for at in range(0, size, 1 << 24))
+    file.flush()
 
 
 @contextmanager

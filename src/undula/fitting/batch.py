@@ -1,11 +1,12 @@
 """Which files some paths name, and where each one's field goes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from undula.errors import UndulaError
 from undula.files import make_folder
+from undula.formats.datasets import FORMATS, is_store
 from undula.formats.meshes import MESH_SUFFIXES
 from undula.signals import SUFFIXES, stem
 
@@ -24,19 +25,28 @@ def check_name(output: Path) -> Path:
     return output
 
 
+def _is_folder(path: Path) -> bool:
+    """Whether it is a folder of inputs, and not itself one."""
+    return path.is_dir() and not is_store(path)
+
+
+def _inputs_in(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.glob("[!.]*")):
+        if _is_folder(path):
+            yield from () if path.is_symlink() else _inputs_in(path)
+        elif path.is_dir() or (
+            path.is_file() and path.name.lower().endswith((*SUFFIXES, *MESH_SUFFIXES, *FORMATS))
+        ):
+            yield path
+
+
 def find_inputs(paths: Paths) -> dict[Path, Path]:
     """Each file, with its path within the folder that named it. Hidden files are passed over."""
     found: dict[Path, tuple[Path, Path]] = {}
     for path in _listed(paths):
         inside = {path: Path(path.name)}
-        if path.is_dir():
-            inside = {
-                file: file.relative_to(path)
-                for file in sorted(path.rglob("*"))
-                if file.name.lower().endswith(SUFFIXES + MESH_SUFFIXES)
-                and file.is_file()
-                and not any(part.startswith(".") for part in file.relative_to(path).parts)
-            }
+        if _is_folder(path):
+            inside = {file: file.relative_to(path) for file in _inputs_in(path)}
             if not inside:
                 raise UndulaError(f"{path} holds no file that Undula reads; give another folder.")
         for file, relative in inside.items():
@@ -47,7 +57,7 @@ def find_inputs(paths: Paths) -> dict[Path, Path]:
 def plan_outputs(paths: Paths, output: Path | None, mask: object) -> dict[Path, Path]:
     """Each input's .und file. A clash of names is refused before any folder is made."""
     inputs, listed = find_inputs(paths), _listed(paths)
-    several = len(listed) > 1 or listed[0].is_dir()
+    several = len(listed) > 1 or _is_folder(listed[0])
     mask = Path(mask).resolve() if several and isinstance(mask, str | os.PathLike) else None
     if output and not several and not output.is_dir():
         return {listed[0]: check_name(output)}

@@ -59,16 +59,16 @@ class Scorer(Protocol):
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a fit. `field` is the best so far, measured and ready to save."""
 
-    def __init__(self, fitted: Field) -> None:
+    def __init__(self, fitted: Any) -> None:
         super().__init__()
         self.fitted = fitted
         """The same field, with NumPy in and out."""
 
     @cached_property
     def field(self) -> "Module":
-        from undula.nn.field import Field as Module
+        from undula.nn.field import with_torch
 
-        return Module(self.fitted)
+        return with_torch(self.fitted)
 
 
 def choose_threads(options: FitOptions) -> int:

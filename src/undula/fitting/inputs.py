@@ -11,6 +11,7 @@ import numpy as np
 from undula import signals
 from undula.config import FitOptions
 from undula.errors import UndulaError
+from undula.fields.dataset import Dataset
 from undula.fields.field import Field
 from undula.fields.grids import format_shape
 from undula.fields.loading import open_field
@@ -23,8 +24,11 @@ from undula.fitting.series.fit import SeriesFit
 from undula.fitting.series.runner import ChunkRunner
 from undula.fitting.sizing import file_size
 from undula.fitting.statistics import Statistics
+from undula.formats.datasets import format_of, open_dataset
 from undula.formats.meshes import MESH_SUFFIXES, is_shape
 from undula.signals import Signal
+from undula.signals.conventions import variable_signal
+from undula.signals.datasets import Tree, listed
 from undula.storage.container import read_container
 
 if TYPE_CHECKING:
@@ -70,6 +74,10 @@ class SignalInput:
         for name in ("iou", "resolution"):
             if getattr(options, name) is not None:
                 raise UndulaError(f"{name} is for shapes, and this is none; leave it out.")
+        if options.variable:
+            raise UndulaError(
+                "variable is for datasets and tables, and this is neither; leave it out."
+            )
         mask = None if mask is None else read_mask(mask, signal.description.shape)
         self.statistics, self.options = Statistics.take(signal, mask), options
         self.fingerprint = self.statistics.fingerprint
@@ -126,14 +134,14 @@ class SignalInput:
 Input: TypeAlias = "SignalInput | ShapeInput"
 
 
-def finished_field(path: Path, opened: Input) -> Field | None:
+def finished_field(path: Path, fingerprint: str, options: FitOptions) -> Field | Dataset | None:
     """The field at `path`, if it is a completed fit of the same input and options."""
     try:
         field = open_field(path, read_container(path))
     except UndulaError:
         return None
     same = [field.report.get(key) for key in ("fingerprint", "options", "interrupted")]
-    return field if same == [opened.fingerprint, opened.options.recipe(), False] else None
+    return field if same == [fingerprint, options.recipe(), False] else None
 
 
 def start_networks(
@@ -165,6 +173,14 @@ def as_array(source: Any) -> np.ndarray:
 def read_signal(
     source: Source, channel_axis: int | None = None, masked: bool = False, whole: bool = True
 ) -> Signal:
+    if isinstance(source, Tree) or format_of(source):
+        with open_dataset(source) as tree:
+            if len(tree.data) != 1:
+                raise UndulaError(
+                    f"The dataset has {len(tree.data)} arrays ({listed(tree.data)}); give one."
+                )
+            signal = variable_signal(tree, tree.data[0], channel_axis)
+            return Signal(np.asarray(signal.samples), signal.description)
     if isinstance(source, str | os.PathLike):
         return signals.read(Path(source), channel_axis, masked=masked, whole=whole)
     return signals.from_array(as_array(source), channel_axis, masked=masked)
@@ -182,3 +198,9 @@ def read_mask(source: Source, shape: tuple[int, ...]) -> np.ndarray:
         f"The mask is {format_shape(description.shape)} and the signal {format_shape(shape)}; "
         "give a mask of the signal's size."
     )
+
+
+def spread_mask(mask: Source, shape: tuple[int, ...]) -> np.ndarray | None:
+    """A mask over a variable's last axes holds all along the others."""
+    own = read_signal(mask).description.shape
+    return np.broadcast_to(read_mask(mask, own), shape) if own == shape[-len(own) :] else None

@@ -160,6 +160,10 @@ class _Source:
             tests.append((MISSING, slice(None), np.isnan(part)))
         if description.fill_value is not None:
             tests.append((MISSING, slice(None), part == description.fill_value))
+        for fill in description.metadata.get("missing_values", ()):
+            tests.append((MISSING, slice(None), part == fill))
+        if valid := description.metadata.get("valid_range"):
+            tests.append((MISSING, slice(None), (part < valid[0]) | (part > valid[1])))
         tests.append((MASKED, slice(None), np.ma.getmask(given)))
         if self.mask is not None:
             tests.append((UNWANTED, slice(None), ~self.mask[block][..., None]))

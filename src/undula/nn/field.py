@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from undula.fields import field, loading
+from undula.fields.dataset import Dataset
 from undula.kernels import fused
 from undula.nn.derivatives import outputs
 from undula.nn.devices import in_turn
@@ -79,9 +80,16 @@ class Field(nn.Module):
         return sorted({*super().__dir__(), *(n for n in dir(self._fitted) if n[0] != "_")})
 
 
-def load(path: str | os.PathLike[str]) -> Field:
+def with_torch(fitted: field.Field | Dataset) -> Any:
+    """A field as a module, or a dataset whose fields are modules."""
+    return fitted.map(Field) if isinstance(fitted, Dataset) else Field(fitted)
+
+
+def load(path: str | os.PathLike[str]) -> Field | Dataset:
     """Open a field that `save` or `undula fit` wrote. Loading runs no code from the file."""
     fitted = loading.open(path)
-    if fitted.model.kind == "tiled":  # So that the first rendering is as quick as any.
+    if (
+        isinstance(fitted, field.Field) and fitted.model.kind == "tiled"
+    ):  # So that the first rendering is as quick as any.
         fused.evaluator()
-    return Field(fitted)
+    return with_torch(fitted)

@@ -34,6 +34,9 @@ FORMS: dict[str, Any] = {
     "bits": range(1, 33),
     # The value that marks a sample as not measured, as the dtype holds it.
     "fill_value": lambda value: value == "nan" or matches(value, float),
+    # Other such values, and the least and the greatest value that is not one.
+    "missing_values": [float],
+    "valid_range": (float, float),
     # Whether the source has a mask beside its samples.
     "masked": bool,
     # Whether the source declares that its values are classes.

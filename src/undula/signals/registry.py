@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from undula.errors import UndulaError, explaining, reading
-from undula.files import replacing, writing
+from undula.files import replacing, reserve, writing
 from undula.signals import arrays
 from undula.signals.format import Format, quietly
 from undula.signals.limits import check_output_size
@@ -160,9 +160,7 @@ def write_windows(path: Path, samples: Windowed, description: Description, grid:
     if axis is not None:
         layout.insert(axis, description.channels)
     with writing(path), tempfile.TemporaryFile(dir=path.parent) as file:
-        # A full disk is an error to these writes, but would be a crash to the map's.
-        file.writelines(bytes(min(size - at, 1 << 24)) for at in range(0, size, 1 << 24))
-        file.flush()
+        reserve(file, size)
         gathered = np.memmap(file, samples.dtype, "r+", shape=tuple(layout))
         write(path, _gather(samples, arrays.channels_last(gathered, axis)), description, grid)
 
