@@ -71,3 +71,7 @@ class Misses:
         )
         corrections = Corrections(self.steps, coded, self.count)
         return Series(series.basis, series.coded(self.threads), series.count, corrections)
+
+
+def corrected(problem: Problem, series: Series, steps: np.ndarray, threads: int) -> Series:
+    return Misses(problem, series, steps, threads).corrected()

@@ -122,7 +122,25 @@ class SeriesFit:
 
         slack = LARGE_SLACK if self._large else SIZE_SLACK
         series = solve(attempt, steps, (encoder.finest, COARSEST), -0.8, slack)
-        return (self._exact(series, size) or self._field(series)) if series else self._best
+        if series is None:
+            return self._best
+        if found := self._exact(series, size):
+            return found
+        if series.basis.steps.max() < 1.001 * encoder.finest:
+            series = self._refine(series, size, slack) or series
+        return self._field(series)
+
+    def _refine(self, series: Series, size: int, slack: float) -> Series | None:
+        """With corrections that fill the size, where no finer step can."""
+
+        def attempt(steps: np.ndarray) -> tuple[Series, np.ndarray]:
+            steps = steps.repeat(series.components)
+            finer = bounds.corrected(self.problem, series, steps, self.threads)
+            return finer, np.array([self._size(self._field(finer)) / size])
+
+        step = series.basis.steps[:1].astype(float)
+        finest = np.maximum(step * 2.0**-27, 2.0**-52)  # A count too has 30 bits.
+        return solve(attempt, step / 8, (finest, 8 * step), -0.1, slack)
 
     def _for_goal(self, goal: Goal, steps: np.ndarray | None = None) -> Series | None:
         """From these steps on, or else an estimate. None if even the finest misses the goal."""
