@@ -23,10 +23,11 @@ from undula.signals import (
 )
 
 pytestmark = pytest.mark.filterwarnings("error")
+VIDEOS = ".mp4", ".mov", ".mkv", ".webm", ".avi"
 
 
 @pytest.fixture(
-    params=[s for s in SUFFIXES if s not in (".jpeg", ".jfif", ".heif", ".hif", ".tiff")]
+    params=[s for s in SUFFIXES if s not in (".jpeg", ".jfif", ".heif", ".hif", ".tiff", ".nhdr")]
 )
 def sample(request, noise, rewrite):
     """A small valid file of each format."""
@@ -36,12 +37,17 @@ def sample(request, noise, rewrite):
     if request.param in (".wav", ".flac"):
         description = Description("sound", (9000,), 1, None, "int16", metadata={"rate": 8000})
         signal = Signal(noise((9000, 1), "int16"), description)
+    elif request.param in (".exr", ".hdr"):
+        signal = from_array(np.abs(noise((24, 32, 3), "float32")))
+    elif request.param in VIDEOS:
+        signal = from_array(noise((30, 16, 16, 3)))
     return rewrite(signal, f"sample{request.param}")
 
 
 def test_a_cut_off_file_gives_one_sentence_and_no_other_output(sample, capfd, caplog):
     data = sample.read_bytes()
-    for length in (0, 1, 10, 60, len(data) // 2, len(data) - 10):
+    trailer = len(data) // 4 if sample.suffix in VIDEOS else 10  # A video's holds no frames.
+    for length in (0, 1, 10, 60, len(data) // 2, len(data) - trailer):
         sample.write_bytes(data[:length])
         with pytest.raises(UndulaError, match=rf"^\S*{sample.name} [^\n]*; [^\n]*\.$"):
             read(sample)

@@ -215,7 +215,7 @@ class Field:
         else:
             samples = self.windows(grid, fill_gaps=view.fill_gaps)
             signals.write_windows(path, samples, self.description, grid)
-        return {"shape": grid.shape, "notice": notice}
+        return {"shape": signals.written_shape(path, self.description, grid), "notice": notice}
 
     def sample(self, grid: Grid, threads: int | None = None, fill_gaps: bool = False) -> np.ndarray:
         """Samples (*grid.shape, channels). Memory beyond the result's own is bounded."""

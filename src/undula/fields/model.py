@@ -17,6 +17,7 @@ Contents = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 HOMES = {
     "series": "undula.fields.series.model",
+    "light": "undula.fields.light",
     "sum": "undula.fields.summed",
     "samples": "undula.fields.exact",
     "tiled": "undula.fields.tiled",

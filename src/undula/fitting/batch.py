@@ -7,8 +7,10 @@ from pathlib import Path
 from undula.errors import UndulaError
 from undula.files import make_folder
 from undula.formats.datasets import FORMATS, is_store
+from undula.formats.dicom import series_of
 from undula.formats.meshes import MESH_SUFFIXES
 from undula.signals import SUFFIXES, stem
+from undula.signals.registry import is_dicom
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -16,7 +18,8 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 def _listed(paths: Paths) -> list[Path]:
     if not paths:
         raise UndulaError("There is no input; give a file or a folder.")
-    return [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    listed = map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths)
+    return [p.resolve() if p.name in ("", "..") and is_dicom(p) else p for p in listed]
 
 
 def check_name(output: Path) -> Path:
@@ -26,16 +29,22 @@ def check_name(output: Path) -> Path:
 
 
 def _is_folder(path: Path) -> bool:
-    """Whether it is a folder of inputs, and not itself one."""
-    return path.is_dir() and not is_store(path)
+    """Whether it is a folder of inputs, and not itself one, as a folder of DICOM alone is."""
+    if not path.is_dir() or is_store(path):
+        return False
+    return not is_dicom(path) or any(not (i.is_file() and is_dicom(i)) for i in _inputs_in(path))
 
 
 def _inputs_in(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.glob("[!.]*")):
         if _is_folder(path):
             yield from () if path.is_symlink() else _inputs_in(path)
-        elif path.is_dir() or (
-            path.is_file() and path.name.lower().endswith((*SUFFIXES, *MESH_SUFFIXES, *FORMATS))
+        elif (
+            path.is_dir()
+            or is_dicom(path)
+            or (
+                path.is_file() and path.name.lower().endswith((*SUFFIXES, *MESH_SUFFIXES, *FORMATS))
+            )
         ):
             yield path
 
@@ -50,14 +59,16 @@ def find_inputs(paths: Paths) -> dict[Path, Path]:
             if not inside:
                 raise UndulaError(f"{path} holds no file that Undula reads; give another folder.")
         for file, relative in inside.items():
-            found.setdefault(file.parent.resolve() / file.name, (file, relative))
+            name = series_of(file) if file.is_file() and is_dicom(file) else file.name
+            found.setdefault(file.parent.resolve() / name, (file, relative))
     return dict(found.values())
 
 
 def plan_outputs(paths: Paths, output: Path | None, mask: object) -> dict[Path, Path]:
     """Each input's .und file. A clash of names is refused before any folder is made."""
     inputs, listed = find_inputs(paths), _listed(paths)
-    several = len(listed) > 1 or _is_folder(listed[0])
+    whole = output and output.suffix.lower() == ".und" and is_dicom(listed[0])
+    several = min(len(listed), len(inputs)) > 1 or (_is_folder(listed[0]) and not whole)
     mask = Path(mask).resolve() if several and isinstance(mask, str | os.PathLike) else None
     if output and not several and not output.is_dir():
         return {listed[0]: check_name(output)}

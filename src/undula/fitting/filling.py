@@ -63,18 +63,6 @@ def fill(values: np.ndarray, measured: np.ndarray) -> np.ndarray:
         return np.stack([_fill(np.where(known, part, 0), known) for part, known in pairs], -1)
 
 
-def surface_through(reading: sparse.csr_array, values: np.ndarray, guess: np.ndarray) -> np.ndarray:
-    """Refine `guess` (*axes) so that `reading @ surface` is near `values`."""
-
-    def force(surface: np.ndarray) -> np.ndarray:
-        pull = reading.T @ (reading @ surface.ravel())
-        return pull.reshape(surface.shape) + 0.003 * _bending(surface)
-
-    load = (reading.T @ values).reshape(guess.shape) - force(guess)
-    with threadpool_limits(1, "blas"):
-        return guess + _solve(force, load, 4 * ITERATIONS)
-
-
 def _fill(values: np.ndarray, measured: np.ndarray) -> np.ndarray:
     """In place, from zeros in the gaps. The work of solving grows with the gaps alone."""
     if measured.all() or not measured.any():

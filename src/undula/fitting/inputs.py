@@ -1,7 +1,6 @@
 """Opening an input, checking it against the options, and picking the kind of fit that suits it."""
 
 import os
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -18,6 +17,7 @@ from undula.fields.loading import open_field
 from undula.fitting.checkpoint import Checkpoint
 from undula.fitting.driver import Fit, Progress, choose_threads, complete
 from undula.fitting.labels import LabelFit, exactness
+from undula.fitting.light import LightFit
 from undula.fitting.objective import SampleScorer
 from undula.fitting.problem import Problem
 from undula.fitting.series.fit import SeriesFit
@@ -26,12 +26,15 @@ from undula.fitting.sizing import file_size
 from undula.fitting.statistics import Statistics
 from undula.formats.datasets import format_of, open_dataset
 from undula.formats.meshes import MESH_SUFFIXES, is_shape
+from undula.formats.tables import is_table
 from undula.signals import Signal
+from undula.signals.arrays import as_array
 from undula.signals.conventions import variable_signal
 from undula.signals.datasets import Tree, listed
 from undula.storage.container import read_container
 
 if TYPE_CHECKING:
+    from undula.fitting.scattered import PointInput
     from undula.fitting.shapes.objective import ShapeInput
     from undula.processes import Processes
 
@@ -40,6 +43,10 @@ Source: TypeAlias = Any
 
 
 def open_input(source: Source, mask: Source | None, options: FitOptions) -> "Input":
+    if is_table(source):
+        from undula.fitting.scattered import open_table
+
+        return open_table(Path(source), mask, options)
     if is_shape(source, options.channel_axis) and not _keeps_cells(source, mask, options):
         from undula.fitting.shapes.objective import ShapeInput  # It imports much of SciPy.
 
@@ -123,6 +130,9 @@ class SignalInput:
             if options.labels:
                 raise UndulaError(f"The labels take {size:,} bytes; give at least that size.")
         problem = self.pose()
+        if LightFit.suits(problem, options):
+            light = LightFit(problem, options)
+            return complete(light, options, self.fingerprint, light, progress)
         if self._series_alone:
             run = ChunkRunner(problem, choose_threads(options), checkpoint, processes)
             series = SeriesFit(problem, options, run)
@@ -131,7 +141,7 @@ class SignalInput:
         return complete(fit, options, self.fingerprint, SampleScorer(problem, options), progress)
 
 
-Input: TypeAlias = "SignalInput | ShapeInput"
+Input: TypeAlias = "SignalInput | PointInput | ShapeInput"
 
 
 def finished_field(path: Path, fingerprint: str, options: FitOptions) -> Field | Dataset | None:
@@ -161,13 +171,6 @@ def start_networks(
     threads, name = choose_threads(options), problem.statistics.fingerprint
     executor = DistributedExecutor(processes, threads, name) if processes else None
     return plan_samples(problem, options, executor=executor, checkpoint=checkpoint)
-
-
-def as_array(source: Any) -> np.ndarray:
-    torch = sys.modules.get("torch")  # Whoever has a tensor has imported it.
-    if torch and isinstance(source, torch.Tensor):
-        return (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
-    return source if isinstance(source, np.memmap | np.ma.MaskedArray) else np.asarray(source)
 
 
 def read_signal(

@@ -1,83 +1,273 @@
-"""`undula.fit_points`: a field from scattered samples.
+"""`undula.fit_points`: a field from scattered samples, or from a table of them.
 
-The points first give a smooth surface on a grid. That is planned like any signal, and in training
-it stands in between the points, as interpolated lines do on a grid.
+Kriging gives a surface on a grid, which is then fitted like any signal. The goal and the report are
+measured at the points.
 """
 
 import hashlib
 import itertools
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.ndimage import map_coordinates
+from threadpoolctl import threadpool_limits
 
 from undula.config import FitOptions
 from undula.errors import UndulaError
+from undula.fields.exact import ExactSamples, Filter
 from undula.fields.field import Field
+from undula.fields.metrics import decibels
 from undula.fields.rendering import banded
-from undula.fields.tiled import TiledFKAN
-from undula.fields.tiling import Span, Tiling
-from undula.fitting.driver import Progress, complete
-from undula.fitting.filling import fill, surface_through
-from undula.fitting.inputs import as_array
-from undula.fitting.objective import SampleScorer
+from undula.fitting import kriging
+from undula.fitting.driver import Fit, Progress, choose_threads, complete
 from undula.fitting.problem import Problem
-from undula.fitting.samplers import GridSampler
+from undula.fitting.series.fit import SeriesFit
+from undula.fitting.series.runner import ChunkRunner
 from undula.fitting.statistics import Statistics
-from undula.fitting.tiled import plan_samples
-from undula.fitting.tiles import Attempt, Task, prepare
-from undula.fitting.training_sets import scattered_training_set
-from undula.kernels import fused
-from undula.kernels.network import ARC, Network, Points
-from undula.nn.field import Field as Module
-from undula.signals import Description, Signal
+from undula.formats.tables import points_in
+from undula.signals import Description, Grid, Signal, to_values
+from undula.signals.arrays import as_array
 
-OPTIONS = "psnr", "size", "params", "time", "epochs", "full_precision", "seed", "device"
+if TYPE_CHECKING:
+    from undula.nn.field import Field as Module
+
+OPTIONS = {
+    *("psnr", "max_error", "size", "params", "time", "epochs", "series", "full_precision"),
+    *("seed", "device"),
+}
 MAX_AXES = 4
-CELLS_PER_POINT = 3
-SURFACE_WEIGHT = 0.08
-"""Of a point on the smooth surface in the loss, where a measured one has 1."""
+CELLS_PER_POINT, LEAST_CELLS, MOST_CELLS = 3, 1024, 1 << 22
+FINER, PULLS = 4, 24
+"""Where the surface misses the points: how many times the cells each of two more tries has, and how
+often each pulls it toward them."""
+STORAGE_SHARE = 0.3
+"""Of the error allowed at the points, that storing the surface may add."""
 
 
 def fit_points(
     points: Any, values: Any, *, progress: Progress | None = None, **options: Any
-) -> Module:
+) -> "Module":
     """Fit a field to `values` (n,) or (n, channels) at `points` (n, axes), in any units.
 
     The field spans the points' bounding box and takes points in the same units. NaN, masked
-    entries and fill values are left out. The options are those of `undula.fit`, for the tiled FKAN.
+    entries, fill values and lone outliers are left out. The options are those of `undula.fit`.
     """
-    parsed = FitOptions.parse(options)
-    for name in parsed.recipe().keys() - set(OPTIONS):
-        raise UndulaError(f"{name} does not apply to scattered points; leave it out.")
-    points, samples, bare = _checked(as_array(points), as_array(values))
-    low, extent = points.min(0), np.ptp(points, axis=0)
-    side = max(8, math.ceil((CELLS_PER_POINT * len(points)) ** (1 / max((extent > 0).sum(), 1))))
-    shape = tuple(side if length > 0 else 1 for length in extent)
-    step = np.where(extent > 0, extent / (side - 1), 1)
+    from undula.nn.field import Field as Module
 
-    # In the order of their cells, the points read the grid from the cache and not from all over.
-    order = np.ravel_multi_index(((points - low) / step).astype(int).T, shape, "clip").argsort(
-        kind="stable"
+    opened = PointInput(as_array(points), as_array(values), FitOptions.parse(options))
+    return Module(opened.fit(progress))
+
+
+def open_table(path: Path, mask: object, options: FitOptions) -> "PointInput":
+    if mask is not None:
+        raise UndulaError("A mask does not apply to a table; leave it out.")
+    points, values, names = points_in(path, options.coordinates, options.variable)
+    return PointInput(points, values[:, 0] if values.shape[1] == 1 else values, options, names)
+
+
+class PointInput:
+    """Scattered samples, checked against the options. It also scores a field at them."""
+
+    def __init__(
+        self,
+        points: np.ndarray,
+        values: np.ndarray,
+        options: FitOptions,
+        names: dict[str, list[str]] | None = None,
+    ) -> None:
+        for name in (
+            options.recipe().keys() - OPTIONS - {*((names and ("coordinates", "variable")) or ())}
+        ):
+            raise UndulaError(f"{name} does not apply to scattered points; leave it out.")
+        self.options, self.names = options, names or {}
+        points, samples, self.bare = _checked(points, values)
+        order = np.lexsort(points.T)  # So that the order of the rows changes nothing.
+        points, samples = points[order], samples[order].astype(np.result_type(samples, np.float32))
+        named = points.tobytes() + samples.tobytes() + repr(names).encode()
+        self.fingerprint = hashlib.sha256(named).hexdigest()[:24]
+        bounded = options.max_error is not None  # A bound holds for outliers too.
+        inside = np.ones(len(points), bool) if bounded else ~_strays(points)
+        self.points, samples = points[inside], samples[inside]
+
+        # As a signal with one axis, the samples give the goal and the scale.
+        listed = Description("array", (len(samples),), samples.shape[1], 1, samples.dtype.name)
+        statistics = Statistics.take(Signal(samples, listed), outliers=not bounded)
+        self.listed = Problem.pose(statistics, replace(options, max_error=None)).whole()
+        self.samples, ordinary = np.asarray(statistics.samples), self.listed.ordinary
+        self.known = np.ones(samples.shape, bool) if ordinary is None else ordinary
+        self.left_out = int((~inside).sum() + (~self.known & ~np.isnan(samples)).any(1).sum())
+        spans = np.where(statistics.counts, statistics.peaks, 0).tolist()
+        self.bounds = np.array(options.error_bounds(spans, self.names.get("variables", ())))
+
+    def fit(self, progress: Progress | None, *_: object) -> Field:
+        start, options, threads = time.perf_counter(), self.options, choose_threads(self.options)
+        with threadpool_limits(1, "blas"):
+            smooth = self._kriged(threads)
+        surface = next(self._pulled(smooth), smooth)
+        description = self._describe(surface)
+        statistics = Statistics.take(Signal(description.cast(surface), description), search=False)
+        own = replace(options, psnr=None, max_error=None)
+        if options.max_error is not None:
+            own = replace(own, max_error=(STORAGE_SHARE * self.bounds).tolist())
+        if (goal := self.listed.goal) or (
+            options.uses_series and not (options.size or own.max_error)
+        ):
+            allowed = np.minimum(goal.by_channel, goal.overall) if goal else self.listed.level
+            shares = STORAGE_SHARE**2 * allowed * (self.listed.peaks / statistics.peaks) ** 2
+            own = replace(own, psnr=float(np.clip(-10 * np.log10(shares.min()), 1, 300)))
+        if options.size:  # The report names other options than these, and the outliers.
+            own = replace(own, size=max(options.size - len(str(options.recipe())), 1))
+        problem = Problem.pose(statistics, own, float if options.uses_series else np.float32)
+        placed = replace(problem.frame, placement=np.array(self._placement(surface)))
+        problem = replace(problem, frame=placed)
+        fit: Fit
+        if options.uses_series:
+            fit = SeriesFit(problem, own, ChunkRunner(problem, threads))
+        else:
+            from undula.fitting.tiled import plan_samples
+
+            fit = plan_samples(problem, own)
+        fit.start = start
+        field = complete(fit, options, self.fingerprint, self, progress)
+        if options.max_error is not None and not options.size:
+            self._check_bounds(field(self.points))
+        return field
+
+    def excess(self, field: Field) -> float:
+        return self._excess(field(self.points))
+
+    def correct(self, field: Field) -> Field:
+        return field
+
+    def assess(self, field: Field) -> dict[str, Any]:
+        found = field(self.points)
+        mean = np.average(self._errors(found), weights=self.known.sum(0))
+        judged = self.listed.goal or self.options.max_error is not None
+        return {
+            "psnr": decibels(1.0, float(mean)),
+            "ssim": None,
+            "max_error": float(self._misses(found).max()),
+            "reached": self._excess(found) <= 1 if judged else None,
+            "filled": 0,
+        } | ({"outliers": self.left_out} if self.left_out else {})
+
+    def _misses(self, found: np.ndarray) -> np.ndarray:
+        return np.abs(found - self.samples) * self.known
+
+    def _errors(self, found: np.ndarray) -> np.ndarray:
+        return np.square(self._misses(found) / self.listed.peaks).sum(0) / self.known.sum(0).clip(1)
+
+    def _excess(self, found: np.ndarray) -> float:
+        """As a ratio of squared errors."""
+        worst = (self._misses(found) / self.bounds.clip(1e-150)).max()
+        goal = self.listed.goal
+        return max(min(float(worst), 1e150) ** 2, goal.excess(self._errors(found)) if goal else 0)
+
+    def _check_bounds(self, found: np.ndarray) -> None:
+        if (beyond := self._misses(found) - self.bounds).max() > 0:
+            row, channel = np.unravel_index(beyond.argmax(), beyond.shape)
+            name = self.names["variables"][channel] if self.names else f"channel {channel}"
+            raise UndulaError(
+                f"max_error cannot hold for {name} at {self.points[row].tolist()}, where it is off "
+                f"by {self._misses(found)[row, channel]:.3g}, as points lie too close for their "
+                "values; give a larger bound, or average such points."
+            )
+
+    def _placement(self, surface: np.ndarray) -> list[list[float]]:
+        extent, sides = np.ptp(self.points, axis=0), np.array(surface.shape[:-1])
+        step = np.where(extent > 0, extent / (sides - 1).clip(1), 1)
+        return [self.points.min(0).tolist(), step.tolist()]
+
+    def _describe(self, surface: np.ndarray) -> Description:
+        shape = surface.shape[:-1]
+        return replace(
+            self.listed.frame.description,
+            shape=shape,
+            channel_axis=None if self.bare else len(shape),
+            metadata=self.names | {"placement": self._placement(surface)},
+        )
+
+    def _kriged(self, threads: int) -> np.ndarray:
+        """(*axes, components). An axis along which the values change faster has more cells."""
+        statistics, extent = self.listed.statistics, np.ptp(self.points, axis=0)
+        values, long = to_values(self.samples), extent > 0
+        known = statistics.by_component(self.known)
+        means = (values * known).sum(0) / known.sum(0).clip(1)
+        varying = np.flatnonzero((statistics.high > statistics.low) & known.any(0) & long.any())
+        unit = (self.points - self.points.min(0))[:, long] / extent[long]
+        scales = statistics.by_component(statistics.peaks)
+        parts = [
+            (unit[known[:, n]], (values[known[:, n], n] - means[n]) / scales[n]) for n in varying
+        ]
+        variograms = [kriging.learn(*part) for part in parts]
+        shape = np.where(long, 2, 1)
+        if variograms:
+            rates = np.array([np.linalg.norm(each.stretch, axis=1) for each in variograms])
+            rates = (rates / rates.max(1, keepdims=True)).max(0).clip(1 / 16)
+            cells = max(CELLS_PER_POINT * len(unit), LEAST_CELLS)
+            shape[long] = np.ceil(rates * (cells / rates.prod()) ** (1 / len(rates))).clip(6)
+        surface = np.tile(means, (*shape, 1))
+        for n, part, variogram in zip(varying, parts, variograms, strict=True):
+            found = kriging.krige(*part, variogram, shape[long].tolist(), threads)
+            surface[..., n] += scales[n] * found.reshape(shape)
+        return surface
+
+    def _pulled(self, surface: np.ndarray) -> Iterator[np.ndarray]:
+        """Surfaces that leave room for storage under the goal, changed only beside the points."""
+        values, known = to_values(self.samples), self.listed.statistics.by_component(self.known)
+        room = (1 - STORAGE_SHARE) ** 2 if self.options.max_error is not None else 0.8
+        smooth = _interpolant(surface)
+        sides = np.array(surface.shape[:-1])
+        for level in range(3):
+            if level:
+                growth = FINER ** (level / max((sides > 1).sum(), 1))
+                finer = np.ceil((sides - 1) * growth).astype(int) + 1
+                if finer.prod() > MOST_CELLS:
+                    return
+                step = (sides - 1).clip(1) / (finer - 1).clip(1)
+                surface = np.zeros((*finer, values.shape[1]))
+                grid = Grid(tuple(finer.tolist()), (0.0,) * len(finer), tuple(step.tolist()))
+                smooth.add_to(surface, grid, tuple(map(slice, finer * 0, finer)), 1)
+            origin, step = np.array(self._placement(surface))
+            indices = (self.points - origin) / step
+            spread = _multilinear(indices, surface.shape[:-1])
+            crowding = (spread @ (spread.T @ known.astype(np.float32))).clip(1e-9)
+            for _ in range(PULLS):
+                found = _interpolant(surface).derivatives(indices, ((0,) * len(sides),))[:, 0]
+                if self._excess(self.listed.frame.description.cast(found)) <= room:
+                    yield surface
+                change = spread.T @ ((values - found) * known / crowding)
+                surface = surface + change.reshape(surface.shape)
+
+
+def _interpolant(surface: np.ndarray) -> ExactSamples:
+    *shape, components = surface.shape
+    description, plain = (
+        Description("array", tuple(shape), components, None, "float64"),
+        Filter(None, False),
     )
-    points, samples = points[order], samples[order]
+    return ExactSamples(description, plain.apply(surface), plain)
 
-    # As a signal with one axis, the samples give the goal and the normalisation.
-    listed = Description("array", (len(samples),), samples.shape[1], 1, samples.dtype.name)
-    statistics = Statistics.take(Signal(samples, listed), outliers=False)
-    base = Problem.pose(statistics, parsed).whole()
-    description = replace(listed, shape=shape, channel_axis=None if bare else len(shape))
-    indices = (points - low) / step
-    frame = replace(base.frame, description=description, placement=np.stack([low, step]), kept=None)
-    known = np.ones(samples.shape, bool) if base.ordinary is None else base.ordinary
-    surface, targets = _surface(indices, base.targets, statistics.by_component(known), shape)
-    problem = _PointProblem(base.statistics, frame, surface, base.goal, base.level, None, indices)
-    fit = plan_samples(problem, parsed, lambda t: _PointSampler(problem, t, indices, targets))
-    fingerprint = hashlib.sha256(points.tobytes() + samples.tobytes()).hexdigest()[:24]
-    objective = SampleScorer(problem, parsed, corrects=False)
-    return Module(complete(fit, parsed, fingerprint, objective, progress))
+
+def _multilinear(indices: np.ndarray, shape: tuple[int, ...]) -> Any:
+    """The sparse matrix that reads a grid at these indices."""
+    below = np.floor(indices).astype(int)
+    corners = [below + corner for corner in itertools.product((0, 1), repeat=len(shape))]
+    weights = np.stack([(1 - np.abs(indices - at)).prod(1) for at in corners], 1)
+    cells = np.stack([np.ravel_multi_index(at.T, shape, "clip") for at in corners], 1)
+    return banded(weights, cells, math.prod(shape))
+
+
+def _strays(points: np.ndarray) -> np.ndarray:
+    """The few points so far from all others that their box would leave those without cells."""
+    few = min(len(points) // 30, 1 + len(points) // 2000)
+    low, high = np.sort(points, 0)[[few, -1 - few]]
+    beyond = np.maximum(low - points, points - high) > 10 * (high - low)
+    return (beyond & (high > low)).any(1)
 
 
 def _checked(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -101,84 +291,3 @@ def _checked(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nda
     if not measured.any():
         raise UndulaError("Every value is NaN; leave some to fit.")
     return points[measured].astype(np.float64), values[measured], bare
-
-
-def _surface(
-    indices: np.ndarray, targets: np.ndarray, known: np.ndarray, shape: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Smooth values on the grid whose multilinear interpolation passes by the known targets.
-
-    With them come the targets, where that interpolation stands in for those not known.
-    """
-    below = np.floor(indices).astype(int)
-    corners = [below + corner for corner in itertools.product((0, 1), repeat=len(shape))]
-    weights = np.stack([(1 - np.abs(indices - at)).prod(1) for at in corners], 1)
-    cells = np.stack([np.ravel_multi_index(at.T, shape, "clip") for at in corners], 1)
-    reading = banded(weights, cells, math.prod(shape))
-    mass = (reading.T @ known.astype(np.float32)).reshape(*shape, -1)
-    means = (reading.T @ (targets * known)).reshape(*shape, -1) / np.maximum(mass, 1e-9)
-    surface = fill(means.astype(np.float32), mass > 1e-9)
-    for n, rows in enumerate(known.T):
-        surface[..., n] = surface_through(reading[rows], targets[rows, n], surface[..., n])
-    between = reading @ surface.reshape(-1, targets.shape[1])
-    return surface, np.where(known, targets, between.astype(np.float32))
-
-
-@dataclass(frozen=True)
-class _PointProblem(Problem):
-    indices: np.ndarray
-
-    def render(self, field: Field, threads: int | None = None) -> np.ndarray:
-        frame, model = field.frame, field.model
-        assert isinstance(model, TiledFKAN)
-        outputs = np.zeros((len(self.indices), len(frame.offset)))
-        for tile, rows in model.tiling.members(self.indices).items():
-            angles, shares = _in_tile(model.tiling[tile], self.indices[rows])
-            network, weights = model.networks[tile], model.tile_weights(tile)
-            outputs[rows] += (
-                shares[:, None] * fused.evaluate(network, weights, Points.scattered(angles))[0]
-            )
-        return field.description.cast(frame.offset + frame.scale * outputs)
-
-
-def _in_tile(spans: tuple[Span, ...], indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A tile's angles (axes, n) at these points, and its share in each."""
-    along = list(zip(spans, indices.T, strict=True))
-    angles = np.array([ARC * span.local(x) for span, x in along], np.float32)
-    return angles, np.prod([span.fade(x) for span, x in along], 0)
-
-
-class _PointSampler(GridSampler):
-    def __init__(
-        self, problem: Problem, tiling: Tiling, indices: np.ndarray, targets: np.ndarray
-    ) -> None:
-        super().__init__(problem, tiling)
-        self.indices, self.targets, self.near = indices, targets, tiling.members(indices)
-
-    def _points(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Angles (axes, n), targets and shares: the tile's own points, then some on the surface."""
-        spans, surface = self.tiling[index], self.problem.targets
-        low, high = np.array([(span.low, span.high) for span in spans]).T
-        near = self.near.get(index, np.empty(0, int))
-        count = int(np.prod(high - low)) + 64
-        extra = np.random.default_rng(index).uniform(low, high, (count, len(spans)))
-        parts = np.moveaxis(surface, -1, 0)
-        smooth = [map_coordinates(part, extra.T, order=1, mode="nearest") for part in parts]
-        angles, shares = _in_tile(spans, np.concatenate([self.indices[near], extra]))
-        shares[len(near) :] *= SURFACE_WEIGHT
-        return angles, np.concatenate([self.targets[near], np.stack(smooth, 1)]), shares
-
-    def _samples(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        return self._points(index)[1:]
-
-    def attempt(self, task: Task) -> Attempt:
-        angles, values, shares = self._points(task.number)
-
-        def measure(network: Network, weights: np.ndarray) -> float:
-            outputs = fused.evaluate(network, weights, Points.scattered(angles))[0]
-            return float((shares @ np.square(outputs - values)).sum())
-
-        training_set = scattered_training_set(
-            angles, values, shares, np.random.default_rng([*task.seed, 1])
-        )
-        return prepare(task, training_set, measure, float(shares.sum()))

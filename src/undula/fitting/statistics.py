@@ -14,7 +14,7 @@ from undula.errors import UndulaError
 from undula.fields.kept import FILL, MASKED, MISSING, ORDINARY, OUTLIER, UNWANTED, KeptValues
 from undula.fields.metrics import Differences, decibels, differences, peak_of
 from undula.signals import Description, Signal, to_values
-from undula.signals.extremes import Extremes, find_extremes
+from undula.signals.extremes import Extremes, find_extremes, is_highlight
 from undula.signals.signal import check_finite
 from undula.signals.windows import Block, Samples, Windowed, blocks
 
@@ -49,8 +49,17 @@ class Statistics:
     """Names a fit's input. Values that the user's mask hides have no part in it."""
 
     @classmethod
-    def take(cls, signal: Signal, mask: np.ndarray | None = None, outliers: bool = True) -> Self:
-        """`mask` is (*axes), and false where the field should fill in."""
+    def take(
+        cls,
+        signal: Signal,
+        mask: np.ndarray | None = None,
+        outliers: bool = True,
+        search: bool = True,
+    ) -> Self:
+        """`mask` is (*axes), and false where the field should fill in.
+
+        Without `search`, no value is extreme. Without `outliers`, only fill values are.
+        """
         description, shape = signal.description, signal.samples.shape
         source = _Source(signal, mask)
         digest = hashlib.sha256(json.dumps(description.to_json(), sort_keys=True).encode())
@@ -76,7 +85,7 @@ class Statistics:
         filled, gaps = tally.incomplete, source
         samples = windowed(lambda block: _zeroed(*gaps.read(block)), description.dtype)
         ordinary = present = windowed(gaps.ordinary) if filled else None
-        extremes = _extremes(gaps, np.ma.concatenate(some), tally)
+        extremes = _extremes(gaps, np.ma.concatenate(some), tally) if search else {}
         if not outliers:
             extremes = {channel: Extremes(found.fills) for channel, found in extremes.items()}
         if extremes:
@@ -155,7 +164,10 @@ class _Source:
         for channel, (fills, low, high) in (self.extremes or {}).items():
             plane = part[..., channel].real
             tests += [(OUTLIER, channel, (plane < np.float64(low)) | (plane > np.float64(high)))]
-            tests += [(FILL, channel, plane == fill) for fill in fills]
+            tests += [
+                (OUTLIER if is_highlight(fill, description) else FILL, channel, plane == fill)
+                for fill in fills
+            ]
         if part.dtype.kind in "fc":
             tests.append((MISSING, slice(None), np.isnan(part)))
         if description.fill_value is not None:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import recfunctions
 
 from undula.errors import UndulaError
+from undula.formats import scans
 from undula.formats.axes import for_scan
 from undula.signals.arrays import channels_last, split_shape
 from undula.signals.format import Format, layout_of
@@ -142,9 +143,7 @@ def _place(header: Any, description: Description, grid: Grid) -> None:
         source = {"sform": affine, "sform_code": _ALIGNED, "xyzt_units": units}
         source["intent_code"] = _LABEL_INTENTS[0] if description.metadata.get("labels") else 0
 
-    to_source = np.eye(4)  # From the output's indices to the source's.
-    to_source[range(space), range(space)] = grid.step[:space]
-    to_source[:space, 3] = grid.origin[:space]
+    to_source = scans.to_source(grid)
     moved = grid.shape[:3] != description.shape[:3] or not np.allclose(to_source, np.eye(4))
     for name in NIFTI_FIELDS if moved else NIFTI_FIELDS + NIFTI_SLICE_TIMING:
         header[name] = source.get(name, 0)

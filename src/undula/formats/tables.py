@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,12 +16,14 @@ import numpy as np
 from undula.errors import UndulaError, reading
 from undula.files import replacing
 from undula.formats.extras import require
+from undula.signals.format import Format, layout_of
+from undula.signals.signal import Description, Grid, Signal
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 TABLE_SUFFIXES = (".csv", ".tsv")
-MAX_BYTES = 2**28
+MAX_BYTES, MAX_ROWS = 2**28, 2**24
 _SAMPLE = 200
 """The rows that decide the separator and the header."""
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
@@ -82,6 +85,32 @@ def numbers(table: "DataFrame", names: Sequence[str], *, missing: bool = False) 
     return np.stack(columns, 1)
 
 
+def points_in(
+    path: Path, coordinates: Sequence[str] | None, variables: Sequence[str] | None
+) -> tuple[np.ndarray, np.ndarray, dict[str, list[str]]]:
+    """Points, values and the names of both. By default, all other numbers are values."""
+    table = read_table(path)
+    if not coordinates:
+        raise UndulaError(
+            f"{path} is a table; give the columns that place a point with --coordinates, "
+            f"from {', '.join(table)}."
+        )
+    points, decimal = numbers(table, coordinates), table.attrs["decimal"]
+
+    def holds_numbers(name: str) -> bool:
+        """A few cells that are no numbers are mistakes to report, and do not make it text."""
+        values = np.array([_number(str(cell), decimal) for cell in table[name][:_SAMPLE]])
+        return table[name].dtype.kind in "if" or np.isfinite(values).sum() > np.isinf(values).sum()
+
+    others = [name for name in table if name not in coordinates]
+    if not (variables := variables or list(filter(holds_numbers, others))):
+        raise UndulaError(f"{path} has no numbers besides its coordinates; add a column of values.")
+    if len({*coordinates, *variables}) < len(coordinates) + len(variables):
+        raise UndulaError("A column is named twice; give each as one coordinate or one variable.")
+    values = numbers(table, variables, missing=True)
+    return points, values, {"coordinates": list(coordinates), "variables": list(variables)}
+
+
 def write_table(path: Path, table: "DataFrame") -> None:
     """Write it atomically. Text that a spreadsheet would run as a formula gets an apostrophe."""
 
@@ -95,6 +124,35 @@ def write_table(path: Path, table: "DataFrame") -> None:
         safe.rename(columns=inert).to_csv(
             scratch, sep=separator, index=False, lineterminator="\r\n"
         )
+
+
+def _refuse(path: Path, channel_axis: int | None) -> Signal:
+    raise UndulaError(f"{path} is a table of points and has no grid; fit it with --coordinates.")
+
+
+def _write_grid(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
+    """A row for each sample, after its coordinates."""
+    metadata, axes = description.metadata, range(len(grid.shape))
+    origin, step = metadata["placement"]
+    lines = [origin[axis] + step[axis] * grid.positions(axis) for axis in axes]
+    columns = [*np.meshgrid(*lines, indexing="ij"), *np.moveaxis(samples, -1, 0)]
+    table = require("pandas", "tables", path.name).DataFrame(
+        {number: column.ravel() for number, column in enumerate(columns)}
+    )
+    table.columns = [
+        *metadata.get("coordinates", [f"x{axis}" for axis in axes]),
+        *metadata.get("variables", [f"value{n}" for n in range(description.channels)]),
+    ]
+    write_table(path, table)
+
+
+def _obstacle(description: Description, grid: Grid) -> str | None:
+    if "placement" not in description.metadata:
+        return layout_of(description)
+    return f"more than {MAX_ROWS:,} rows" if math.prod(grid.shape) > MAX_ROWS else None
+
+
+CSV = Format("CSV", _refuse, _write_grid, _obstacle, ("placement",))
 
 
 def _text(path: Path) -> str:

@@ -258,7 +258,9 @@ def _new_layout(description: Description) -> dict[str, Any]:
     """How to store a signal that did not come from a TIFF."""
     count, dtype = len(description.shape), description.dtype
     scan = "nifti" in description.metadata
-    axes = ("TZYX" if scan else "ZYX")[-count:].rjust(count, "Q")
+    axes = ("TZYX" if scan else "TYX" if description.kind == "video" else "ZYX")[-count:].rjust(
+        count, "Q"
+    )
     colour = description.channels - pictures.has_alpha(description) == 3
     if scan:  # The components of a vector are no colours.
         colour = description.metadata["nifti"].get("datatype") in _NIFTI_COLOURS

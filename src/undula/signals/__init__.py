@@ -11,6 +11,7 @@ from undula.signals.registry import (
     stem,
     write,
     write_windows,
+    written_shape,
 )
 from undula.signals.signal import Description, Grid, Levels, Signal, to_values
 
@@ -31,4 +32,5 @@ __all__ = [
     "to_values",
     "write",
     "write_windows",
+    "written_shape",
 ]

@@ -1,5 +1,8 @@
 """Bare arrays as signals."""
 
+import sys
+from typing import Any
+
 import numpy as np
 
 from undula.errors import UndulaError
@@ -9,6 +12,13 @@ from undula.signals.windows import is_large
 
 MOST_BANDS, UNLIKE = 16, 8
 """Two neighbours are unlike if together they spread this many times as far as one of them."""
+
+
+def as_array(source: Any) -> np.ndarray:
+    torch = sys.modules.get("torch")  # Whoever has a tensor has imported it.
+    if torch and isinstance(source, torch.Tensor):
+        return (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
+    return source if isinstance(source, np.memmap | np.ma.MaskedArray) else np.asarray(source)
 
 
 def from_array(

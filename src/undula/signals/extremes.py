@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undula.signals.signal import Description
+
 MOST_FILLS = 8
 CLUSTER = 16
 """More far values than this, side by side, are a feature of the signal."""
@@ -88,6 +90,15 @@ def find_extremes(
         if few and (absurd or len(beyond) <= 4 or beyond.mean() < 0.3):
             return Extremes(fills, low - (limit - 1) * width, high + (limit - 1) * width)
     return Extremes(fills)
+
+
+def is_highlight(value: np.generic, description: Description) -> bool:
+    """Whether a repeated, far value is a light in a picture, such as a clipped sun, and no gap."""
+    colours = description.channels in (3, 4) and len(description.shape) == 2
+    plausible = (
+        value.dtype.kind == "f" and 0 < float(value) < 1e9 and float(value) not in _CUSTOMARY
+    )
+    return description.is_light or (colours and plausible and "geo" not in description.metadata)
 
 
 def _are_fills(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:

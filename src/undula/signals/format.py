@@ -51,11 +51,12 @@ def quietly() -> Iterator[None]:
         warnings.catch_warnings(action="ignore"),
         logs_of("imagecodecs"),
         logs_of("nibabel.global"),
+        logs_of("pydicom"),
     ):
         yield
 
 
 def layout_of(description: Description) -> str:
     """What to call a signal whose axes do not suit a format."""
-    names = {"image": "an image", "volume": "a volume", "sound": "sound"}
+    names = {"image": "an image", "video": "a video", "volume": "a volume", "sound": "sound"}
     return names.get(description.kind, f"a {len(description.shape)}-D array")

@@ -85,6 +85,39 @@ FORMS: dict[str, Any] = {
         **dict.fromkeys(("qform_code", "sform_code"), range(6)),
         **dict.fromkeys(NIFTI_FIELDS + NIFTI_SLICE_TIMING, float),
     },
+    # Where a scan's uneven slices lie along axis 2, in steps of its affine.
+    "slices": lambda value: (
+        matches(value, [float]) and len(value) > 2 and value == sorted(set(value))
+    ),
+    # Whether the values are linear light, in which none is a fill value, and none is negative.
+    "light": bool,
+    "nonnegative": bool,
+    # Red, green, blue and white, each as CIE x and y.
+    "chromaticities": (float,) * 8,
+    # Radiance's factor from radiance to the stored values.
+    "exposure": float,
+    "exr": {
+        "channels": [re.compile(".{1,255}")],
+        # The first pixel's x and y, and the corners of the display window.
+        "origin": (int,) * 2,
+        "display": (int,) * 4,
+    },
+    "video": {
+        # Frames a second, and a pixel's width over its height, as fractions.
+        **dict.fromkeys(("rate", "aspect"), (range(1, 2**31),) * 2),
+        # Each frame's, in seconds, if they are uneven.
+        "times": [float],
+        # From RGB to YCbCr, as ITU-T H.273 numbers it.
+        "matrix": range(256),
+        "full_range": bool,
+        "subsampled": bool,
+    },
+    # Whether the source had sound beside its frames.
+    "soundtrack": bool,
+    # The names of the axes and the channels of a field of points, and the frame's placement.
+    "coordinates": [str],
+    "variables": [str],
+    "placement": ([float], [float]),
     # The name of the array in an .npz file.
     "name": re.compile(r"[^/\\]{1,255}"),
 }

@@ -1,6 +1,7 @@
 """Every kind of file, chosen by extension. A format is imported when it is first used."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from undula.errors import UndulaError, explaining, reading
 from undula.files import replacing, reserve, writing
-from undula.signals import arrays
+from undula.signals import arrays, slices
 from undula.signals.format import Format, quietly
 from undula.signals.limits import check_output_size
 from undula.signals.signal import Description, Grid, Signal, check_samples
@@ -24,16 +25,25 @@ _PICTURES = {
     **dict.fromkeys((".heic", ".heif", ".hif"), "undula.formats.heic:HEIC"),
     **dict.fromkeys((".tif", ".tiff"), "undula.formats.tiff:TIFF"),
 }
+_DICOM = ".dcm", ".dicom", ".ima"
 _FORMATS: dict[str, str | Format] = {
     **_PICTURES,
     **dict.fromkeys((".nii.gz", ".nii"), "undula.formats.nifti:NIFTI"),
+    ".nrrd": "undula.formats.nrrd:NRRD",
+    ".nhdr": "undula.formats.nrrd:DETACHED",
+    **dict.fromkeys(_DICOM, "undula.formats.dicom:DICOM"),
+    ".exr": "undula.formats.hdr:EXR",
+    ".hdr": "undula.formats.hdr:RADIANCE",
+    **dict.fromkeys((".mp4", ".mov", ".mkv", ".webm", ".avi"), "undula.formats.video:VIDEO"),
+    **dict.fromkeys((".csv", ".tsv"), "undula.formats.tables:CSV"),
     ".wav": "undula.formats.sound:WAV",
     ".flac": "undula.formats.sound:FLAC",
     ".npy": "undula.formats.npy:NPY",
     ".npz": "undula.formats.npy:NPZ",
 }
-SUFFIXES, PICTURE_SUFFIXES = tuple(_FORMATS), tuple(_PICTURES)
-"""The extensions of Undula's own formats, and of those that hold pictures, in lower case."""
+SUFFIXES = tuple(suffix for suffix in _FORMATS if suffix not in (*_DICOM, ".csv", ".tsv"))
+PICTURE_SUFFIXES = tuple(_PICTURES)
+"""The extensions of files that are each a signal, and of those of pictures, in lower case."""
 
 # The metadata that changes how a file is shown or played, as a user would call it.
 _NOTABLE = {
@@ -46,6 +56,12 @@ _NOTABLE = {
     "rate": "sample rate",
     "channel_mask": "speaker positions",
     "geo": "georeferencing",
+    "chromaticities": "chromaticities",
+    "exposure": "exposure",
+    "video": "frame rate",
+    "soundtrack": "sound",
+    "slices": "slice positions",
+    "placement": "coordinates",
     "bands": "scale, offset and unit",
     "fill_value": "declared fill value",
     "masked": "mask",
@@ -62,13 +78,28 @@ def register_format(format: str | Format, *suffixes: str) -> None:
 
 def is_folder_format(path: Path) -> bool:
     """Whether the extension names a format whose outputs are folders."""
-    return bool((format := _format(_suffix(path))) and format.folder)
+    return bool((format := _format(_suffix(path))) and format.folder and format.write)
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether it is a DICOM file, which often has no extension, or a folder that holds one."""
+    with suppress(OSError):
+        if path.is_dir():
+            return any(map(is_dicom, filter(Path.is_file, path.iterdir())))
+        if suffix := _suffix(path):
+            return suffix in _DICOM and not path.name.startswith(".")
+        if path.is_file() and path.name.upper() != "DICOMDIR":
+            with path.open("rb") as file:
+                return file.read(132)[128:] == b"DICM"
+    return False
 
 
 def stem(path: Path) -> str:
     """The file's name without its extension: "scan" for "scan.NII.GZ"."""
     suffix = _suffix(path)
-    return path.name[: -len(suffix)] if suffix else path.stem
+    if suffix:
+        return path.name[: -len(suffix)]
+    return path.name if is_dicom(path) else path.stem
 
 
 def read(
@@ -79,7 +110,7 @@ def read(
     With `masked`, any values pass: the caller checks those that its mask leaves. Unless they
     are wanted `whole`, the samples of a large file may be `Windowed`.
     """
-    format = _format(_suffix(path) or "/" * path.is_dir())
+    format = _format(_suffix(path) or (".dcm" if is_dicom(path) else "/" * path.is_dir()))
     name = format.name if format else "a signal"
     guard = reading(path, name)
     if format and format.folder and path.is_dir():
@@ -120,12 +151,21 @@ def check_writable(
     elif obstacle := format.obstacle(description, grid):
         problem = f"{path} cannot be written, as {format.name} cannot hold {obstacle}"
     else:
-        return _left_out(format, description)
+        notices = [_left_out(format, description)]
+        if _evens(format, description):
+            notices.append(slices.notice(description, grid))
+        return " ".join(filter(None, notices)) or None
     able: dict[Format, str] = {}
     for suffix in _FORMATS:
         if (other := _format(suffix)) and other.write and not other.obstacle(description, grid):
             able.setdefault(other, suffix)
     raise UndulaError(f"{problem}; use {_either(tuple(able.values()))}.")
+
+
+def written_shape(path: Path, description: Description, grid: Grid) -> tuple[int, ...]:
+    """That of `grid`, unless the format needs uneven slices to be resampled."""
+    evens = (format := _format(_suffix(path))) and _evens(format, description)
+    return (slices.even_grid(description, grid) if evens else grid).shape
 
 
 def write(path: Path, samples: np.ndarray, description: Description, grid: Grid) -> None:
@@ -145,6 +185,8 @@ def write(path: Path, samples: np.ndarray, description: Description, grid: Grid)
         mask = np.ma.getmaskarray(samples)  # A file's mask is one for all channels.
         if "masked" not in format.keeps or (mask != mask[..., :1]).any():
             samples = samples.filled(np.nan if samples.dtype.kind in "fc" else None)
+    if _evens(format, description):
+        samples, grid = slices.evened(samples, description, grid)
     guard = explaining(f"{path} cannot be written as {format.name}", "use another format")
     with guard, replacing(path, folder=format.folder) as scratch, quietly():
         format.write(scratch, samples, description, grid)
@@ -183,6 +225,11 @@ def _format(suffix: str) -> Format | None:
     return resolve_name(format) if isinstance(format, str) else format
 
 
+def _evens(format: Format, description: Description) -> bool:
+    """Whether it would state one distance between slices that are uneven."""
+    return "slices" in description.metadata and "spacing" in format.keeps
+
+
 def _left_out(format: Format, description: Description) -> str | None:
     present = set(description.metadata)
     if present & {"icc", "cicp"} or "sRGB" in description.metadata.get("png", {}):
@@ -191,6 +238,8 @@ def _left_out(format: Format, description: Description) -> str | None:
         present.discard("fill_value")  # NaN needs no declaring.
     if "icc" in present:
         present.discard("cicp")
+    if _evens(format, description):
+        present.discard("slices")
     present -= set(format.keeps)
     lost = tuple(what for key, what in _NOTABLE.items() if key in present)
     if "masked" in present:

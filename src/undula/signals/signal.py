@@ -14,7 +14,7 @@ from undula.signals.limits import check_input_size
 from undula.signals.metadata import FORMS, matches
 from undula.signals.windows import Samples, blocks
 
-KINDS = {"image", "volume", "sound", "array", "shape"}
+KINDS = {"image", "video", "volume", "sound", "array", "shape"}
 DTYPES = {
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
@@ -64,7 +64,7 @@ class Description:
     """Everything about a signal but its samples. It is stored in the `.und` header."""
 
     kind: str
-    """One of "image", "volume", "sound", "array" and "shape"."""
+    """One of "image", "video", "volume", "sound", "array" and "shape"."""
     shape: tuple[int, ...]
     """Samples along each axis, without the channels."""
     channels: int
@@ -106,16 +106,21 @@ class Description:
         return abs(self.levels.slope) if self.levels else float(np.dtype(self.dtype).kind in "biu")
 
     @property
+    def is_light(self) -> bool:
+        return bool(self.metadata.get("light"))
+
+    @property
     def shares_scale(self) -> bool:
         """Whether its channels are judged together, as the colours of a picture are."""
         bands = self.metadata.get("tiff", {}).get("photometric", "").startswith("minis")
-        return (
-            self.alpha or np.dtype(self.dtype).itemsize == 1 or (self.kind == "image" and not bands)
-        )
+        picture = self.kind in ("image", "video") and not bands
+        return self.alpha or np.dtype(self.dtype).itemsize == 1 or picture
 
     def cast(self, values: np.ndarray) -> np.ndarray:
         """Round values (..., components) to the samples (..., channels) the source could hold."""
         dtype = np.dtype(self.dtype)
+        if self.metadata.get("nonnegative"):
+            values = np.maximum(values, 0)
         if self.levels:
             values = self.levels.value(self.levels.nearest(values))
         if dtype.kind == "c":
@@ -167,10 +172,13 @@ class Description:
         )
         if description.channel_axis is None and channels > 1:
             raise ValueError("the signal has several channels but no channel axis")
+        sized = {"spacing": (float,) * axes, "placement": ((float,) * axes,) * 2}
         # Entries that a later version adds are carried along unread.
-        for name, form in (FORMS | {"spacing": (float,) * axes}).items():
+        for name, form in (FORMS | sized).items():
             if name in description.metadata and not matches(description.metadata[name], form):
                 raise ValueError(f"the signal's {name} metadata is invalid")
+        if (slices := description.metadata.get("slices")) and shape[2:3] != (len(slices),):
+            raise ValueError("the signal's slices metadata is invalid")
         return description
 
 
