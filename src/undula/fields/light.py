@@ -2,14 +2,15 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from undula.fields.model import Contents
+from undula.fields.orders import Orders
 from undula.fields.sampled import SampledModel
 from undula.fields.series.model import Series
-from undula.kernels.interpolation import Orders
 from undula.signals import Description, Grid
 from undula.signals.windows import Block
 from undula.storage.container import Container
@@ -35,9 +36,16 @@ class Light(SampledModel):
         outputs = np.moveaxis(self.series.samples(block, threads), 0, -1)
         return np.moveaxis(np.sinh(self._argument(outputs)), -1, 0)
 
-    def add_to(self, out: np.ndarray, grid: Grid, block: Block, threads: int) -> None:
-        if max(grid.step) > 1:  # Scaling down averages the light itself.
-            super().add_to(out, grid, block, threads)
+    def add_to(
+        self,
+        out: np.ndarray,
+        grid: Grid,
+        block: Block,
+        threads: int,
+        orders: Sequence[int] | None = None,
+    ) -> None:
+        if orders or max(grid.step) > 1:  # Scaling down averages the light itself.
+            super().add_to(out, grid, block, threads, orders)
         else:
             self.series.add_to(outputs := np.zeros_like(out), grid, block, threads)
             out += np.sinh(self._argument(outputs))

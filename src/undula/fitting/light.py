@@ -9,6 +9,7 @@ import numpy as np
 from undula.config import FitOptions
 from undula.fields.field import Field
 from undula.fields.light import Light
+from undula.fields.sampled import Interpolation
 from undula.fields.series.model import Series
 from undula.fitting.driver import Progress, choose_threads
 from undula.fitting.problem import Problem
@@ -64,7 +65,7 @@ class LightFit:
         if self._fit.problem is self.problem:
             return inner
         if not isinstance(inner.model, Series):  # The exact samples cost less than any series.
-            return exact_field(self.problem)
+            return exact_field(self.problem, Interpolation.of(frame.description.shape, False))
         line = np.array([inner.frame.offset, inner.frame.scale])
         frame = replace(frame, offset=frame.offset * 0, scale=np.full_like(frame.scale, self.knee))
         return Field(frame, Light(inner.model, line))

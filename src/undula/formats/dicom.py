@@ -232,7 +232,7 @@ def _in_real_units(
         and not (slope % 1 or intercept % 1)
     ):
         ends = [int(end) * slope + intercept for end in (stored.min(), stored.max())]
-        wholes = map(np.iinfo, (stored.dtype.name, np.int16, np.int32, np.int64))
+        wholes = [np.iinfo(name) for name in (stored.dtype.name, "int16", "int32", "int64")]
         dtype = next(
             each.dtype for each in wholes if each.min <= min(ends) <= max(ends) <= each.max
         )

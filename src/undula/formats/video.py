@@ -35,7 +35,8 @@ def _read(path: Path, channel_axis: int | None) -> Signal:
         seconds = (container.duration or 0) / av.time_base
         _check_length(stream.frames or int(seconds * rate), stream, path)
         stream.codec_context.options = {"err_detect": "explode"}
-        planes, times, packets, end = [], [], 0, 0.0
+        planes: list[np.ndarray] = []
+        times, packets, end = [], 0, 0.0
         for packet in container.demux():
             ticks = (packet.pts or packet.dts or 0) + (packet.duration or 0)
             end = max(end, float(ticks * (packet.time_base or 0)))
