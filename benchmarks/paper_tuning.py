@@ -14,8 +14,7 @@ from skimage import data
 from undula.config import FitOptions
 from undula.fields.tiling import Tiling
 from undula.fitting.modules.recipes import RECIPES, Recipe, list_architectures
-from undula.fitting.modules.tile_batch import TileBatch, tile_table
-from undula.fitting.modules.tiled import pace
+from undula.fitting.modules.tiled import TileBatch, pace, tile_table
 from undula.nn.registry import MODELS
 from undula.runtime.threads import seeded
 

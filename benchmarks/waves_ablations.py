@@ -18,7 +18,7 @@ from skimage import data
 
 from undula import cli
 from undula.waves import HiddenWaves
-from undula.waves.evaluation.scores import evaluate
+from undula.waves.evaluation import evaluate
 from undula.waves.photos import Photos
 from undula.waves.pixels import centre_square, from_bytes, to_bytes
 

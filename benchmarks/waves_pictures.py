@@ -12,7 +12,7 @@ from skimage import data
 
 from undula.signals import from_array
 from undula.waves import HiddenWaves
-from undula.waves.evaluation.baselines import WholeImageDct, natural_energy
+from undula.waves.evaluation import WholeImageDct, natural_energy
 from undula.waves.latent import LatentImage
 from undula.waves.pixels import centre_square
 

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from undula.waves import HiddenWaves
-from undula.waves.evaluation import baselines
-from undula.waves.evaluation.scores import evaluate
+from undula.waves import HiddenWaves, evaluation
+from undula.waves.evaluation import evaluate
 from undula.waves.photos import Photos
 from undula.waves.pixels import capped_psnr
 
@@ -40,9 +39,9 @@ def test_the_bundled_model_reaches_the_papers_figure(validation):
 
 def test_block_dct(validation):
     expected = [20.79, 23.69, 25.71, 27.51]
-    assert mean_psnr(baselines.block_dct, validation) == pytest.approx(expected, abs=0.05)
+    assert mean_psnr(evaluation.block_dct, validation) == pytest.approx(expected, abs=0.05)
 
 
 def test_the_power_law_is_as_good_as_energies_measured_on_the_training_set(validation):
-    method = baselines.WholeImageDct(baselines.natural_energy(256), [8192])
+    method = evaluation.WholeImageDct(evaluation.natural_energy(256), [8192])
     assert mean_psnr(method, validation) == pytest.approx([26.39], abs=0.05)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import undula
-from undula.evaluation.spectrum import learned_spectrum
+from undula.evaluation.trials import learned_spectrum
 
 
 def strongest(values):

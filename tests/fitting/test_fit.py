@@ -11,7 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import undula
 from undula.fitting import tuning
-from undula.fitting.architectures import grow, list_architectures
+from undula.fitting.tiles import grow, list_architectures
 from undula.kernels import fused
 from undula.kernels.network import Points
 

@@ -7,9 +7,8 @@ import trimesh
 import undula
 from undula.config import FitOptions
 from undula.fields.tiling import Tiling
-from undula.fitting.allocation import Allocator
+from undula.fitting.allocation import Allocator, InverseLaw
 from undula.fitting.driver import choose_threads
-from undula.fitting.rate_distortion import InverseLaw
 
 
 @pytest.fixture(params=["samples", "modules", "shape"])

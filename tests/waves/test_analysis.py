@@ -5,7 +5,7 @@ import torch
 from undula.errors import UndulaError
 from undula.waves import analysis
 from undula.waves.analysis import WaveEquations, wave_equations
-from undula.waves.analysis.report import write_report
+from undula.waves.report import write_report
 
 
 def random_latent(model):

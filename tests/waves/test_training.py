@@ -12,8 +12,7 @@ from safetensors.torch import load_file
 from undula.errors import UndulaError
 from undula.nn.soap import SoapOptimiser
 from undula.waves import PRESETS, HiddenWaves, ModelConfig, Resources, TrainingConfig, train
-from undula.waves.devices import choose_micro_batch
-from undula.waves.training.learner import learning_rate
+from undula.waves.training.learner import choose_micro_batch, learning_rate
 
 SHORT = TrainingConfig(steps=4, batch_size=4, crop=2, validations=1, precision="float32")
 

@@ -16,27 +16,16 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files or folders")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="the folder for index.html, results.json and the fitted fields",
-    )
-    parser.add_argument(
-        "--models",
-        default=",".join(MODELS),
-        metavar="A,B",
-        help="each a model, or model:activation as in wire:complex (default: %(default)s)",
-    )
+    text = "the folder for index.html, results.json and the fitted fields"
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help=text)
+    text = "each a model, or model:activation as in wire:complex (default: %(default)s)"
+    parser.add_argument("--models", default=",".join(MODELS), metavar="A,B", help=text)
     add_flags(parser, FitOptions, leave_out=NOT_COMPARED)
     add_force_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from undula.evaluation.comparison import PAGE, compare
-    from undula.evaluation.table import markdown
+    from undula.evaluation.comparison import PAGE, compare, markdown
 
     page = str(args.output / PAGE)
 

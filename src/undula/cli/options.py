@@ -1,6 +1,8 @@
 """Flags made from a dataclass of options, and the parsing of shapes and regions."""
 
 import argparse
+from argparse import ArgumentTypeError
+from collections.abc import Container
 from dataclasses import fields
 from typing import Any
 
@@ -8,10 +10,7 @@ from undula.config.options import parse_names
 
 
 def add_flags(
-    parser: argparse._ActionsContainer,
-    options: Any,
-    leave_out: tuple[str, ...] = (),
-    **presets: Any,
+    parser: argparse._ActionsContainer, options: Any, leave_out: Container[str] = (), **presets: Any
 ) -> None:
     """One flag for each field of `options`. Its help shows its value in each of the `presets`."""
     for option in fields(options):
@@ -44,7 +43,7 @@ def shape(text: str) -> tuple[int, ...]:
     try:
         return tuple(int(size) for size in text.lower().split("x"))
     except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not sizes such as 1024x1536") from None
+        raise ArgumentTypeError(f"{text!r} is not sizes such as 1024x1536") from None
 
 
 def region(text: str) -> list[tuple[int | None, int | None]]:
@@ -52,9 +51,7 @@ def region(text: str) -> list[tuple[int | None, int | None]]:
         ranges = [part.split(":") for part in text.split(",")]
         return [(_bound(start), _bound(stop)) for start, stop in ranges]
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not ranges such as 100:200,300:400"
-        ) from None
+        raise ArgumentTypeError(f"{text!r} is not ranges such as 100:200,300:400") from None
 
 
 def _bound(text: str) -> int | None:

@@ -3,8 +3,9 @@
 import json
 import os
 import platform
+import statistics
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,7 @@ import torch
 import undula
 from undula.config import MODELS, NOT_COMPARED, FitOptions
 from undula.errors import UndulaError
-from undula.evaluation import charts, table
-from undula.evaluation.pictures import Gallery, encode, section
+from undula.evaluation.pictures import Gallery, convergence, encode, section, waveforms
 from undula.evaluation.trials import Contender, Record, dct_trial, digest, run_trial
 from undula.export.reports import PAGE, RESULTS, claiming_report, write_page
 from undula.fields.field import Field
@@ -29,6 +29,16 @@ from undula.fitting.problem import Problem
 Watch = Callable[[str], AbstractContextManager[Progress | None]]
 """From a trial's label to a context in which it reports its progress."""
 VIEW = 384
+COLUMNS = {
+    "trained_parameters": ("Trained", ",.0f"),
+    "parameters": ("Stored", ",.0f"),
+    "psnr": ("PSNR (dB)", ".2f"),
+    "ssim": ("SSIM", ".4f"),
+    "iou": ("IoU", ".5f"),
+    "epochs": ("Epochs", ",.0f"),
+    "seconds": ("Time (s)", ",.1f"),
+}
+SCORES = ("psnr", "ssim", "iou")
 
 
 def compare(
@@ -50,114 +60,72 @@ def compare(
     """
     if misplaced := options.keys() & NOT_COMPARED:
         raise UndulaError(f"{min(misplaced)} does not apply to a comparison; leave it out.")
-    parsed, paths = FitOptions.parse(options), list(find_inputs(inputs))
+    parsed, paths, folder = FitOptions.parse(options), list(find_inputs(inputs)), Path(output)
     names = models.split(",") if isinstance(models, str) else models or MODELS
-    comparison = Comparison(paths, [n.strip() for n in names], parsed, Path(output), force=force)
-    with claiming_report(Path(output), force=comparison.replaces):
-        for number, path in enumerate(paths, 1):
-            done(comparison.add(path, watch), number, len(paths))
-        return comparison.write()
+    contenders = [Contender.parse(name, parsed) for name in dict.fromkeys(map(str.strip, names))]
+    # Every input is read and the folder is checked, so that mistakes show before any fit.
+    prints = [open_input(path, None, parsed).fingerprint for path in paths]
+    keys = [[contender.key(each) for contender in contenders] for each in prints]
+    key = digest([[str(path) for path in paths], keys])
+    with suppress(OSError, ValueError, KeyError, TypeError):  # Replacing itself loses nothing.
+        force = force or json.loads((folder / RESULTS).read_text("utf-8"))["key"] == key
+    for name in (RESULTS, PAGE) if folder.is_dir() else ():
+        check_output(folder / name, inputs=paths, force=force)
+    make_folder(folder / "fits")
 
-
-class Comparison:
-    """Making one reads every input and checks the folder, so that mistakes show before any fit."""
-
-    def __init__(
-        self,
-        inputs: Sequence[Path],
-        models: Sequence[str],
-        options: FitOptions,
-        folder: Path,
-        *,
-        force: bool = False,
-    ) -> None:
-        self.options = options
-        self.entries: list[dict[str, Any]] = []
-        self._views: list[dict[str, Any]] = []
-        self.contenders = [Contender.parse(name, options) for name in dict.fromkeys(models)]
-        self.page, self.results, self._fits = folder / PAGE, folder / RESULTS, folder / "fits"
-        prints = [open_input(path, None, options).fingerprint for path in inputs]
-        keys = [[contender.key(each) for contender in self.contenders] for each in prints]
-        self.key = digest([[str(path) for path in inputs], keys])
-        self.replaces = force or self._wrote_results()
-        for output in (self.results, self.page) if folder.is_dir() else ():
-            check_output(output, inputs=inputs, force=self.replaces)
-        make_folder(self._fits)
-
-    def add(self, path: Path, watch: Watch) -> dict[str, Any]:
-        """Run every trial on one input. Returns its entry in results.json."""
-        opened, records, shown = open_input(path, None, self.options), [], {}
-        sampled = opened if isinstance(opened, SignalInput) else None
-        problem = sampled and Problem.pose(sampled.statistics, self.options).whole()
-        for contender in self.contenders:
-            with watch(f"{path.name}, {contender.name}") as progress:
-                own = open_input(path, None, contender.options)
-                if isinstance(own, SignalInput):
-                    own.exact = None  # It is the networks that are compared.
-                record, field = run_trial(contender, own, self._fits, progress)
-            records.append(record)
-            shown[contender.name] = (
-                section(np.asarray(problem.render(field))) if problem else _shade(field, field)
-            )
-        if problem:
-            record, rendered = dct_trial(problem, self.options, records)
-            records.append(record)
-            view = _signal_view(Gallery(problem, shown | {"dct": section(rendered)}))
-        else:
-            shown = {"source": _shade(path, field)} | shown
-            view = {"solids": {name: encode(picture) for name, picture in shown.items()}}
-        self.entries.append(
-            {"input": str(path), "fingerprint": opened.fingerprint, "results": records}
-        )
-        rows = table.cells(table.summarise(records))
-        self._views.append(
-            view | {"name": _as_text(path), "rows": rows, "chart": charts.convergence(records)}
-        )
-        return self.entries[-1]
-
-    def tables(self) -> dict[str, list[dict[str, Any]]]:
-        """One for signals and one for shapes, where there are any."""
-        groups: dict[str, list[Record]] = {}
-        for entry in self.entries:
-            for record in entry["results"]:
-                groups.setdefault("shapes" if "iou" in record else "signals", []).append(record)
-        return {name: table.summarise(records) for name, records in groups.items()}
-
-    def write(self) -> dict[str, Any]:
-        document = {
-            "key": self.key,
-            "options": self.options.recipe(),
+    with claiming_report(folder, force=force):
+        entries, views, groups = [], [], dict[str, list[Record]]()
+        for number, (path, fingerprint) in enumerate(zip(paths, prints, strict=True), 1):
+            records, view = _run_trials(path, contenders, parsed, folder / "fits", watch)
+            entries.append({"input": str(path), "fingerprint": fingerprint, "results": records})
+            views.append(view)
+            groups.setdefault("shapes" if "iou" in records[0] else "signals", []).extend(records)
+            done(entries[-1], number, len(paths))
+        tables = {name: summarise(records) for name, records in groups.items()}
+        results = {
+            "key": key,
+            "options": parsed.recipe(),
             "machine": {
                 "undula": undula.__version__,
                 "torch": torch.__version__,
                 "system": f"{platform.system()} {platform.machine()}",
-                "threads": choose_threads(self.options),
+                "threads": choose_threads(parsed),
             },
-            "tables": self.tables(),
-            "inputs": self.entries,
+            "tables": tables,
+            "inputs": entries,
         }
-        write_page(
-            self.page.parent,
-            "comparison.html",
-            document,
-            tables={name: table.cells(rows) for name, rows in self.tables().items()},
-            views=self._views,
-            default_goal=self.options.default_goal,
-        )
-        return document
-
-    def _wrote_results(self) -> bool:
-        """Whether the folder's report is of this very comparison, so that nothing would be lost."""
-        try:
-            return json.loads(self.results.read_text("utf-8"))["key"] == self.key
-        except (OSError, ValueError, KeyError, TypeError):
-            return False
+        texts, goal = {name: cells(t) for name, t in tables.items()}, parsed.default_goal
+        write_page(folder, "comparison.html", results, tables=texts, views=views, default_goal=goal)
+    return results
 
 
-def _signal_view(gallery: Gallery) -> dict[str, Any]:
-    return (
-        gallery.planes() if gallery.source.ndim == 3 else {"waveforms": charts.waveforms(gallery)}
-    )
+def _run_trials(
+    path: Path, contenders: Sequence[Contender], options: FitOptions, folder: Path, watch: Watch
+) -> tuple[list[Record], dict[str, Any]]:
+    """Every trial on one input. Returns their records, and what the page shows of them."""
+    opened, records, shown = open_input(path, None, options), [], {}
+    sampled = opened if isinstance(opened, SignalInput) else None
+    problem = sampled and Problem.pose(sampled.statistics, options).whole()
+    for contender in contenders:
+        with watch(f"{path.name}, {contender.name}") as progress:
+            own = open_input(path, None, contender.options)
+            if isinstance(own, SignalInput):
+                own.exact = None  # It is the networks that are compared.
+            record, field = run_trial(contender, own, folder, progress)
+        records.append(record)
+        picture = section(np.asarray(problem.render(field))) if problem else _shade(field, field)
+        shown[contender.name] = picture
+    if problem:
+        record, rendered = dct_trial(problem, options, records)
+        records.append(record)
+        gallery = Gallery(problem, shown | {"dct": section(rendered)})
+        view = gallery.planes() if gallery.source.ndim == 3 else {"waveforms": waveforms(gallery)}
+    else:
+        shown = {"source": _shade(path, field)} | shown
+        view = {"solids": {name: encode(picture) for name, picture in shown.items()}}
+    name = os.fsencode(path).decode(errors="replace")  # It may hold bytes that are not UTF-8.
+    rows = cells(summarise(records))
+    return records, view | {"name": name, "rows": rows, "chart": convergence(records)}
 
 
 def _shade(shape: Any, framing: Field) -> np.ndarray:
@@ -168,6 +136,48 @@ def _shade(shape: Any, framing: Field) -> np.ndarray:
     return preview(shape, VIEW, bounds=bounds)
 
 
-def _as_text(path: Path) -> str:
-    """A file's name may hold bytes that are not UTF-8."""
-    return os.fsencode(path).decode(errors="replace")
+def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
+    """The paper's Table I: for each model, the `mean` and sample `deviation` of each column.
+
+    An exact fit has no PSNR to average, so `exact` counts those.
+    """
+    rows = []
+    for model in dict.fromkeys(record["model"] for record in records):
+        own = [record for record in records if record["model"] == model]
+        row: dict[str, Any] = {"model": model, "inputs": len(own)}
+        row["exact"] = sum(record.get("psnr", 0) is None for record in own)
+        row["missed"] = sum(record["reached"] is False for record in own)
+        for key in COLUMNS:
+            if values := [record[key] for record in own if record.get(key) is not None]:
+                deviation = statistics.stdev(values) if len(values) > 1 else None
+                row[key] = {"mean": statistics.fmean(values), "deviation": deviation}
+        rows.append(row)
+    return rows
+
+
+def cells(rows: Sequence[dict[str, Any]]) -> list[list[str]]:
+    """A heading and the rows as text, without the columns that no row has."""
+    keys = [k for k in COLUMNS if any(k in row or (k == "psnr" and row["exact"]) for row in rows)]
+    lines = [["Model", *(COLUMNS[key][0] for key in keys)]]
+    for row in rows:
+        missed = f" (missed the goal on {row['missed']})" if row["missed"] else ""
+        lines.append([row["model"] + missed, *(_cell(row, key) for key in keys)])
+    return lines
+
+
+def markdown(rows: Sequence[dict[str, Any]]) -> str:
+    heading, *body = cells(rows)
+    widths = [max(map(len, column)) for column in zip(heading, *body, strict=True)]
+    lines = heading, ["-" * width for width in widths], *body
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _cell(row: dict[str, Any], key: str) -> str:
+    exact = row["exact"] if key == "psnr" else 0
+    if key not in row:
+        return "exact" if exact else "-"
+    form, deviation = COLUMNS[key][1], row[key]["deviation"]
+    text = format(row[key]["mean"], form)
+    if key in SCORES and deviation is not None:
+        text += f" ± {deviation:{form}}"
+    return text + (f", and {exact} exact" if exact else "")

@@ -21,10 +21,8 @@ class CosineBands:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.spectrum = problem, dctn(problem.targets, norm="ortho")
         *shape, components = self.spectrum.shape
-        squares = reduce(
-            np.add.outer, [np.square(np.arange(n) / n, dtype=np.float32) for n in shape]
-        )
-        rings = (RINGS * np.sqrt(squares)).astype(np.int32)
+        squares = [np.square(np.arange(n) / n, dtype=np.float32) for n in shape]
+        rings = (RINGS * np.sqrt(reduce(np.add.outer, squares))).astype(np.int32)
         self.bands = rings[..., None] * components + np.arange(components, dtype=np.int32)
         counts = np.bincount(self.bands.ravel())
         energies = np.bincount(self.bands.ravel(), np.square(self.spectrum).ravel())

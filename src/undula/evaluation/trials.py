@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,20 +14,25 @@ import numpy as np
 import undula
 from undula.config import FitOptions
 from undula.evaluation.dct import CosineBands
-from undula.evaluation.spectrum import learned_spectrum
 from undula.fields.field import Field
 from undula.fields.metrics import decibels, ssim
+from undula.fields.model import Model
+from undula.fields.tiled import TiledFKAN
+from undula.fields.tiling import Span
 from undula.files import replacing
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.inputs import Input, finished_field
-from undula.fitting.modules.published import in_training
-from undula.fitting.modules.variants import variant_config
+from undula.fitting.modules.paper import in_training
+from undula.fitting.modules.recipes import variant_config
 from undula.fitting.problem import Problem
+from undula.kernels.network import ARC
+from undula.nn import FKAN
 from undula.nn.modules import Modules
 
 Record = dict[str, Any]
 """A trial's entry in results.json."""
 CURVE_POINTS = 120
+BINS = 40
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,13 @@ def run_trial(
 ) -> tuple[Record, Field]:
     """Fit and save, unless `folder` has this very trial. The field is the saved one."""
     path = folder / f"{contender.options.model}-{contender.key(opened.fingerprint)}.und"
-    if finished := _finished(path, contender, opened):
-        return finished
+    try:
+        record = json.loads(path.with_suffix(".json").read_text())
+    except (OSError, ValueError):
+        record = None
+    field = record and finished_field(path, opened.fingerprint, opened.options)
+    if isinstance(field, Field):
+        return record | {"model": contender.name, "reused": True}, field
     statuses: list[Status] = []
 
     def observe(status: Status) -> None:
@@ -109,16 +120,6 @@ def dct_trial(
     return record, rendered
 
 
-def _finished(path: Path, contender: Contender, opened: Input) -> tuple[Record, Field] | None:
-    try:
-        record = json.loads(path.with_suffix(".json").read_text())
-    except (OSError, ValueError):
-        return None
-    field = finished_field(path, opened.fingerprint, opened.options)
-    record |= {"model": contender.name, "reused": True}
-    return (record, field) if isinstance(field, Field) else None
-
-
 def _trained_parameters(field: Field, options: FitOptions) -> int:
     if not isinstance(model := field.model.base, Modules):
         return model.weights.size
@@ -131,6 +132,41 @@ def _curve(statuses: list[Status]) -> dict[str, list[float]]:
     points = [(s.seconds, s.epochs, s.psnr if s.iou is None else s.iou) for s in statuses]
     known = np.array([point for point in points if point[2] is not None], float).reshape(-1, 3)
     picks = np.linspace(0, len(known) - 1, min(len(known), CURVE_POINTS)).round().astype(int)
-    return dict(
-        zip(("seconds", "epochs", "quality"), known[picks].round(6).T.tolist(), strict=True)
-    )
+    seconds, epochs, quality = known[picks].round(6).T.tolist()
+    return {"seconds": seconds, "epochs": epochs, "quality": quality}
+
+
+def learned_spectrum(field: Field) -> list[dict[str, list[float]]]:
+    """For each axis, `frequency` in cycles a sample and the harmonics' RMS `amplitude` there.
+
+    The mean is over the layer's outputs and over tiles. A field with no Fourier layer gives [].
+    """
+    found: dict[int, list[np.ndarray]] = {}
+    for span, axis, fundamental, powers in _series(field.model.base):
+        step = fundamental / (math.pi * (span.high - span.low))
+        found.setdefault(axis, []).append(np.stack([step * np.arange(1, len(powers) + 1), powers]))
+    return [_binned(*np.hstack(found[axis])) for axis in sorted(found)]
+
+
+def _series(model: Model) -> Iterator[tuple[Span, int, float, np.ndarray]]:
+    """Each series' span, axis, first frequency in radians a local unit, and mean a^2 + b^2."""
+    if isinstance(model, TiledFKAN):
+        for tile, network in enumerate(model.networks):
+            matrices = network.matrices(model.tile_weights(tile))
+            for axis, count in enumerate(network.harmonics):
+                if count:
+                    powers = np.square(matrices[axis][: 2 * count]).mean(1).reshape(count, 2).sum(1)
+                    yield model.tiling[tile][axis], axis, ARC, powers
+    if isinstance(model, Modules):
+        for tile, module in enumerate(model.assemble()):
+            if isinstance(module, FKAN) and (layer := module.fourier).a.any():
+                squares = (layer.a.square() + layer.b.square()).mean(0).numpy(force=True)
+                for axis, powers in enumerate(squares):
+                    yield model.tiling[tile][axis], axis, layer.fundamental, powers
+
+
+def _binned(frequencies: np.ndarray, powers: np.ndarray) -> dict[str, list[float]]:
+    bins = np.rint(frequencies / frequencies.max() * BINS).astype(int)
+    _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
+    frequency, power = (np.bincount(bins, values) / counts for values in (frequencies, powers))
+    return {"frequency": frequency.tolist(), "amplitude": np.sqrt(power).tolist()}

@@ -12,7 +12,7 @@ from undula.fields.field import Field, without_torch
 from undula.fields.grids import View, format_shape
 from undula.fields.shape import ShapeField
 from undula.formats.meshes import read_shape
-from undula.geometry.extraction import mesh_of_grid
+from undula.geometry.extraction import surface_of_grid
 from undula.geometry.mesh import Mesh, place
 from undula.geometry.narrow_band import coverage
 from undula.geometry.shading import shade
@@ -41,12 +41,8 @@ def score(reference: Any, other: Any) -> dict[str, float | None]:
     first, second = (_voxels(shape, grid) for shape in shapes)
     if not first.count() or not second.count():
         return {"iou": 0.0, "coverage": 0.0, "chamfer": None}
-    meshes = [_mesh(shape, grid) for shape in shapes]
-    return {
-        "iou": first.iou(second),
-        "coverage": coverage(first, second),
-        "chamfer": chamfer(*meshes),
-    }
+    distance = chamfer(*(_mesh(shape, grid) for shape in shapes))
+    return {"iou": first.iou(second), "coverage": coverage(first, second), "chamfer": distance}
 
 
 def preview(
@@ -142,5 +138,5 @@ def _voxels(shape: Shape, grid: Grid) -> Voxels:
 
 def _mesh(shape: Shape, grid: Grid | None = None) -> Mesh:
     if isinstance(shape, np.ndarray):
-        return mesh_of_grid(Voxels.from_dense(shape), grid or Grid.of(shape.shape))
+        return surface_of_grid(Voxels.from_dense(shape), grid or Grid.of(shape.shape)).mesh()
     return shape.mesh() if isinstance(shape, ShapeField) else shape

@@ -52,10 +52,8 @@ class Span(NamedTuple):
     def fade(self, positions: Any) -> Any:
         """Its share in the blend. Shares sum to one and have two continuous derivatives."""
         share = positions * 0 + 1
-        for depth, overlap in (
-            (positions - self.low, self.before),
-            (self.high - positions, self.after),
-        ):
+        depths = positions - self.low, self.high - positions
+        for depth, overlap in zip(depths, (self.before, self.after), strict=True):
             if overlap:
                 share = share * rise((depth / (2 * overlap)).clip(0, 1))
         return share
@@ -96,13 +94,11 @@ class Tiling:
     @cached_property
     def spans(self) -> list[list[Span]]:
         """For each axis, the spans of the tiles along it."""
-        return [
-            [
-                Span(i * size // n, (i + 1) * size // n, overlap * (i > 0), overlap * (i < n - 1))
-                for i in range(n)
-            ]
-            for size, n, overlap in zip(self.shape, self.counts, self.overlaps, strict=True)
-        ]
+        spans = []
+        for size, n, overlap in zip(self.shape, self.counts, self.overlaps, strict=True):
+            ends = itertools.pairwise(i * size // n for i in range(n + 1))
+            spans.append([Span(a, b, overlap * (a > 0), overlap * (b < size)) for a, b in ends])
+        return spans
 
     @cached_property
     def _reaches(self) -> list[np.ndarray]:
@@ -114,15 +110,18 @@ class Tiling:
         starts, stops = line.searchsorted(lows - reach), line.searchsorted(highs + reach, "right")
         return [(n, slice(starts[n], stops[n])) for n in np.flatnonzero(starts < stops).tolist()]
 
-    def members(self, points: np.ndarray) -> dict[int, np.ndarray]:
-        """For each tile that reaches any of the points (n, axes), in order, their rows."""
+    def members(self, points: np.ndarray, *, sort: bool = True) -> dict[int, np.ndarray]:
+        """For each tile that reaches any of the points (n, axes), in order, their rows.
+
+        Those ascend too, unless `sort` is off, which is quicker.
+        """
         rows, tiles = np.arange(len(points)), np.zeros(len(points), np.int64)
         for (lows, highs), stride, x in zip(self._reaches, self.strides, points.T, strict=True):
             first = highs[:-1].searchsorted(x[rows], "right")
             two = lows[1:].searchsorted(x[rows]) > first  # Along an axis there are at most two.
             tiles += first * stride
             rows, tiles = np.r_[rows, rows[two]], np.r_[tiles, tiles[two] + stride]
-        order = np.lexsort((rows, tiles))
+        order = np.lexsort((rows, tiles)) if sort else tiles.argsort(kind="stable")
         used, starts = np.unique(tiles[order], return_index=True)
         return dict(zip(used.tolist(), np.split(rows[order], starts[1:]), strict=False))
 

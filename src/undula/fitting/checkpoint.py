@@ -83,9 +83,8 @@ class Checkpoint:
 
     def note_chunks(self, chunks: dict[tuple[int, ...], tuple[bytes, int]], seconds: float) -> None:
         entries = [[key, count] for key, (_, count) in chunks.items()]
-        self._append(
-            {"chunks": entries}, join("terms", [data for data, _ in chunks.values()]), seconds
-        )
+        terms = join("terms", [data for data, _ in chunks.values()])
+        self._append({"chunks": entries}, terms, seconds)
 
     def _append(
         self, entries: dict[str, Any], arrays: dict[str, np.ndarray], seconds: float
@@ -99,13 +98,11 @@ class Checkpoint:
     def _read(self, page: Container) -> None:
         self.seconds, at = page.header["seconds"], 0
         if entries := page.header.get("chunks"):
-            for (key, count), data in zip(
-                entries, split("terms", page.arrays, len(entries)), strict=True
-            ):
+            terms = split("terms", page.arrays, len(entries))
+            for (key, count), data in zip(entries, terms, strict=True):
                 self.chunks[tuple(key)] = data, count
-        for seed, index, steps, harmonics, widths, components, *figures in page.header.get(
-            "tiles", ()
-        ):
+        for entry in page.header.get("tiles", ()):
+            seed, index, steps, harmonics, widths, components, *figures = entry
             network = Network(tuple(harmonics), tuple(widths), components)
             weights = page.arrays["weights"][at : (at := at + network.size)]
             self._known[tuple(seed)] = Outcome(index, Tile(network, weights, *figures), steps)

@@ -1,16 +1,17 @@
-"""Finding a field's corrections, and judging how much of a signal to leave to them."""
+"""Finding a field's corrections, and deciding how much of a signal to leave to them."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
+from undula.bisection import bisect
 from undula.config import FitOptions
 from undula.fields.corrected import MARGIN, Corrected, CorrectedField, Patches
 from undula.fields.field import Field
 from undula.fields.metrics import deviations
+from undula.fitting.allocation import RateDistortion
 from undula.fitting.problem import Problem
-from undula.fitting.rate_distortion import RateDistortion
 from undula.fitting.sizing import LEAST_SHARE, file_size
 from undula.fitting.tuning import BITS_PER_WEIGHT
 from undula.signals import Grid, to_values
@@ -70,15 +71,19 @@ def correct(field: Field, problem: Problem, options: FitOptions) -> Field:
     make, steps = _corrector(field, problem, options), _steps(problem)
     if fits(whole := make(steps, np.zeros(1) if problem.bounds is None else problem.bounds)):
         return whole
-    best, low, high = field, max(steps.max(), FINEST), 4.0 * max(problem.limits().max(), 1)
-    while high > 1.002 * low:
-        step = math.sqrt(low) * math.sqrt(high)
-        if not fits(candidate := make(step * (field.frame.scale > 0), None)):
-            low = step
-            continue
-        best, high = candidate if candidate.model.counts.any() else field, step
-        if options.size and file_size(best, options) > 0.99 * options.size:
-            break
+    best, full = field, False
+
+    def too_fine(step: np.ndarray) -> bool:
+        nonlocal best, full
+        if full or not fits(candidate := make(step * (field.frame.scale > 0), None)):
+            return True
+        best = candidate if candidate.model.counts.any() else field
+        full = file_size(best, options) > 0.99 * options.size if options.size else False
+        return False
+
+    low, high = max(steps.max(), FINEST), 4.0 * max(problem.limits().max(), 1)
+    halvings = math.ceil(math.log2(max(math.log(high / low, 1.002), 1)))  # To within 0.2%.
+    bisect(too_fine, low, high, halvings, geometric=True)
     return best
 
 
@@ -88,14 +93,9 @@ def _corrector(
     """From each component's step, and any bounds to guarantee, to a corrected field."""
     frame, description = field.frame, field.description
     shape, grid = (*description.shape, description.components), Grid.of(description.shape)
-    plain = CorrectedField(
-        frame, Corrected(field.model, np.zeros(shape[-1]), np.zeros(shape, np.int8))
-    )
-    outputs, scale = (
-        plain.outputs(grid, options.threads).held(),
-        np.where(frame.scale, frame.scale, np.inf),
-    )
-
+    plain = Corrected(field.model, np.zeros(shape[-1]), np.zeros(shape, np.int8))
+    outputs = CorrectedField(frame, plain).outputs(grid, options.threads).held()
+    scale = np.where(frame.scale, frame.scale, np.inf)
     parts = description.components // description.channels
 
     def misses(found: np.ndarray, block: Block, bound: np.ndarray | float) -> np.ndarray:
@@ -119,16 +119,13 @@ def _corrector(
             needed = np.broadcast_to(steps > 0, residuals.shape)
             # Under the user's bound the function must be near too, where clipping hides a miss.
             if bound is None or options.max_error is None:
-                needed = needed & misses(found, block, 0 if bound is None else bound).repeat(
-                    parts, -1
-                )
-            counts[block] = needed * np.rint(residuals / np.maximum(steps, FINEST)).clip(
-                -most, most
-            )
+                missed = misses(found, block, 0 if bound is None else bound)
+                needed = needed & missed.repeat(parts, -1)
+            multiples = np.rint(residuals / np.maximum(steps, FINEST))
+            counts[block] = needed * multiples.clip(-most, most)
             if bound is not None:
-                *at, channels = np.nonzero(
-                    missed := misses(found + counts[block] * steps, block, bound)
-                )
+                missed = misses(found + counts[block] * steps, block, bound)
+                *at, channels = np.nonzero(missed)
                 at = [index + cut.start for index, cut in zip(at, block, strict=True)]
                 places.append(np.ravel_multi_index((*at, channels), problem.samples.shape))
                 values.append(wanted[missed])

@@ -1,5 +1,6 @@
 """What every kind of fit shares: its interface, its threads, and surviving Ctrl-C."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -8,10 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from undula.config import FitOptions
 from undula.fields.field import Field
 from undula.fields.rendering import default_threads
-from undula.fitting.rounding import round_gently
 
 if TYPE_CHECKING:
     from undula.nn.field import Field as Module
+MOST_LOSS = 10 ** (0.04 / 10) - 1
+"""The share by which the error may grow: 0.04 dB."""
+FIRST_FINENESS, TRIES = 2.0**-9, 5
 
 
 class Status(NamedTuple):
@@ -76,11 +79,7 @@ def choose_threads(options: FitOptions) -> int:
 
 
 def complete(
-    fit: Fit,
-    options: FitOptions,
-    fingerprint: str,
-    scorer: Scorer,
-    progress: Progress | None,
+    fit: Fit, options: FitOptions, fingerprint: str, scorer: Scorer, progress: Progress | None
 ) -> Field:
     """Run a fit, and give its field a report of how it was made and how good it is."""
 
@@ -105,3 +104,22 @@ def complete(
     if interrupted:
         raise Interrupted(field)
     return field
+
+
+def round_gently(field: Field, error: Callable[[Field], float]) -> Field:
+    """As coarsely as MOST_LOSS allows. An `error` of at most 1, a goal that is met, stays so.
+
+    If even a very fine rounding costs more, the field keeps its floats.
+    """
+    before = error(field)
+    allowed = min(before * MOST_LOSS, 1 - before if before <= 1 else math.inf)
+    best, fineness = field, FIRST_FINENESS
+    for _ in range(TRIES):
+        loss = error(candidate := field.rounded(fineness)) - before
+        if loss <= allowed:
+            best = candidate
+        if best is not field and not 0 <= loss < 0.3 * allowed:
+            break
+        # The loss grows with the square of the fineness.
+        fineness *= min(max(math.sqrt(0.75 * allowed / max(loss, 1e-300)), 1 / 16), 4)
+    return best

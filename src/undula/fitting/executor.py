@@ -53,10 +53,8 @@ class Pacer:
             share = min(free * cost / max(self._waiting_cost, cost), 0.97 * left - overhead)
             needed = cost * self._seconds / self._cost
             pace = min(max(share, 0) / needed, most)
-            self._waiting_cost, self._waiting = (
-                self._waiting_cost - cost,
-                self._waiting - len(group),
-            )
+            self._waiting_cost -= cost
+            self._waiting -= len(group)
             self._busy_until[threading.get_ident()] = now + pace * needed + overhead * len(group)
             return pace
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from undula.fields.field import Field
-from undula.fitting.allocation import Allocator
-from undula.fitting.rate_distortion import RateDistortion
+from undula.fitting.allocation import Allocator, RateDistortion
 from undula.fitting.tiles import Outcome, Task, Tile
 from undula.fitting.tuning import Schedule
 

@@ -63,9 +63,8 @@ class LabelFit:
         description, samples, kept = statistics.description, statistics.samples, statistics.kept
         runs = [_runs(samples[block]) for block in blocks(samples.shape)]
         heads = np.concatenate([heads for heads, _ in runs])
-        labels, numbers = np.unique(
-            heads, return_inverse=True, axis=0 if description.channels > 1 else None
-        )
+        axis = 0 if description.channels > 1 else None
+        labels, numbers = np.unique(heads, return_inverse=True, axis=axis)
         numbers = numbers.ravel().astype(np.min_scalar_type(len(labels) - 1))
         choices, first = np.empty(description.shape, numbers.dtype), 0
         for block, (_, lengths) in zip(blocks(samples.shape), runs, strict=True):
@@ -77,9 +76,8 @@ class LabelFit:
             gaps = ~np.asarray(statistics.present).any(-1)
             choices = choices[*distance_transform_edt(gaps, None, False, True)]
         zeros, markers = np.zeros(description.channels), kept and kept.only(MASKED, MISSING)
-        self._field = LabelField(
-            Frame(description, zeros, zeros + 1, kept=markers), Labels(labels, choices)
-        )
+        frame = Frame(description, zeros, zeros + 1, kept=markers)
+        self._field = LabelField(frame, Labels(labels, choices))
 
     def run(self, progress: Progress) -> None:
         """There are no rounds."""

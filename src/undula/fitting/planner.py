@@ -94,8 +94,8 @@ class Planner:
             pace = seconds * tuning.USUAL_SPEED / sum(task.cost for task in tasks)
             pace = pace if self._fills and not options.epochs else min(pace, 1)
             tasks = [task._replace(steps=task.steps * pace) for task in tasks]
-        stretch = self._fills and bool(options.epochs)
-        self._train(tasks, share if options.epochs else 0.4, share, stretch)
+        fill = self._fills and bool(options.epochs)
+        self._train(tasks, share if options.epochs else 0.4, share, fill)
 
     def _train_in_stages(self, pilot_seconds: float) -> None:
         """The best that the budgets allow: all tiles at once, resized before each stage."""
@@ -110,7 +110,7 @@ class Planner:
                 levels = allocator.current
             tasks = self._tasks(levels, levels > 0, self.schedule.budget_steps * share * left)
             share = min(share, 0.8) if self.options.size else share
-            self._train(tasks, share, share, stretch=True)
+            self._train(tasks, share, share, fill=True)
             left *= 1 - share
 
     def _train_in_groups(self) -> None:
@@ -234,14 +234,9 @@ class Planner:
         return tasks
 
     def _train(
-        self,
-        tasks: list[Task],
-        share: float,
-        shown: float,
-        stretch: bool = False,
-        vital: bool = False,
+        self, tasks: list[Task], share: float, shown: float, fill: bool = False, vital: bool = False
     ) -> bool:
-        """One round, within `share` of the time and the epochs left; with `stretch`, filling it.
+        """One round, within `share` of the time and the epochs left; with `fill`, all of that.
 
         It fills `shown` of the progress bar's remainder. A `vital` round leaves out no tile.
         Returns whether the epochs left allowed any step.
@@ -249,7 +244,7 @@ class Planner:
         self.rounds += 1
         if self.options.epochs and tasks:
             pace = share * self._steps_left() / sum(task.steps for task in tasks)
-            pace, stretch = pace if stretch else min(pace, 1), False
+            pace, fill = pace if fill else min(pace, 1), False
             tasks = [task._replace(steps=max(task.steps * pace, vital)) for task in tasks]
         tasks = [task for task in tasks if task.steps >= 1]
         by_tile, checkpoint = {task.number: task for task in tasks}, self.checkpoint
@@ -257,7 +252,7 @@ class Planner:
         known, tasks = checkpoint.recall(tasks) if checkpoint else ([], tasks)
         seconds, error = None if vital else self._seconds_left(), self._errors().sum()
         sampler = self.objective.sampler
-        with closing(self.trainer.run(tasks, sampler, seconds and share * seconds, stretch)) as new:
+        with closing(self.trainer.run(tasks, sampler, seconds and share * seconds, fill)) as new:
             for outcomes in filter(None, chain([known], new)):
                 elapsed = time.perf_counter() - self.start
                 for outcome in outcomes:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from undula.config import FitOptions
 from undula.config.sizes import SLACK
 from undula.errors import UndulaError
-from undula.fields.field import DERIVATIVE_FIGURES, Field
+from undula.fields.field import Field
 from undula.fields.frame import Frame
 from undula.fields.tiling import Tiling
 from undula.fitting.tiles import Tile, joined
@@ -29,22 +30,16 @@ def bare_field(frame: Frame) -> Field:
 
 def file_size(field: Field, options: FitOptions) -> int:
     """The most bytes that the field takes, once it has its report."""
-    scores: dict[str, float] = {"iou": math.pi / 3.2, "coverage": 0.99873}
+    draft: dict[str, Any] = {"iou": math.pi / 3.2, "coverage": 0.99873}
     if field.description.kind != "shape":
-        scores = {
+        draft = {
             "psnr": 10 * math.pi,
             "ssim": 1 / math.sqrt(7),
             "max_error": 123.0 if field.description.dtype.endswith("int8") else math.e * 1e-7,
             "filled": math.prod(field.description.shape) // 3,
         }
-    scores |= zip(DERIVATIVE_FIGURES[: options.derivatives or 0], (1.73e-4, 0.00896), strict=False)
-    draft = {
-        **scores,
-        "epochs": 1234.56,
-        "reached": False,
-        "interrupted": True,
-        "fingerprint": "5c0e93a7d1f48b62e07ac951",
-    } | options.identity()
+    draft |= {"epochs": 1234.56, "reached": False, "interrupted": True}
+    draft |= {"fingerprint": "5c0e93a7d1f48b62e07ac951"} | options.identity()
     return len(to_bytes(field.to_container(draft))) + SLACK
 
 

@@ -1,4 +1,4 @@
-"""The objective for a signal with samples: their squared error, tile by tile."""
+"""The objective for a signal with samples: their squared error, on tiles that suit the budget."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,22 +10,26 @@ from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.tiling import Tiling
 from undula.fitting import tuning
-from undula.fitting.allocation import Allocator, nearest_levels
-from undula.fitting.architectures import list_architectures
+from undula.fitting.allocation import Allocator, RateDistortion, nearest_levels
 from undula.fitting.checkpoint import Checkpoint
 from undula.fitting.corrections import threshold_for_bound, threshold_for_room
 from undula.fitting.driver import choose_threads
 from undula.fitting.executor import Executor
 from undula.fitting.interfaces import Objective, Target
-from undula.fitting.layout import LEAST_PER_TILE, lay_out
 from undula.fitting.planner import Planner
 from undula.fitting.problem import Problem
-from undula.fitting.rate_distortion import RateDistortion
 from undula.fitting.samplers import GridSampler
 from undula.fitting.sizing import bare_field, check_size, file_size
-from undula.fitting.tiles import Tile, joined
+from undula.fitting.tiles import Tile, joined, list_architectures
+from undula.signals.windows import Samples
 
 Samplers = Callable[[Tiling], GridSampler]
+SAMPLES, SAMPLES_ON_ONE_AXIS = 1024, 256
+"""In the smallest tiles."""
+LEAST_PER_TILE = 100
+"""Parameters. A smaller budget gets fewer tiles."""
+USEFUL_PER_TILE, MOST_SAMPLES = 250, 1 << 17
+"""Tiles grow until even the most crowded need so many parameters, or have so many samples."""
 
 
 def plan_samples(
@@ -126,3 +130,63 @@ class SquaredError(Objective):
 
     def estimate(self, error: float) -> dict[str, float | None]:
         return {"psnr": self.problem.estimate_psnr(error / self.problem.targets.size)}
+
+
+def choose_tiling(
+    shape: tuple[int, ...],
+    density: float = 1,
+    detail: float = 1,
+    budget: float = math.inf,
+    rounded: bool = False,
+    crowding: float = 1,
+) -> Tiling:
+    """Tiles for `density` parameters a sample, where `detail` a sample would be near-exact.
+
+    Small tiles train fastest, but each has borders to pay for and a least useful size, so a sparser
+    field gets larger ones. Overlaps follow the spacing of the parameters that matter: that is the
+    wavelength of the errors, and a narrower fade would show as a kink in the gradient.
+    """
+    axes = max(1, sum(size > 1 for size in shape))
+    samples: float = SAMPLES if axes > 1 else SAMPLES_ON_ONE_AXIS
+    samples /= math.sqrt(np.clip(density, 1 / 64, 1))
+    samples *= 1.6 if rounded and axes < 3 else 1  # A larger network gets more from a bit.
+    samples = max(samples, min(USEFUL_PER_TILE / crowding, MOST_SAMPLES))
+    while math.prod(counts := _counts(shape, samples)) > max(budget / LEAST_PER_TILE, 1):
+        samples *= 1.25
+    spacing = np.clip(min(density, detail), 1e-4, 1) ** (-1 / axes)
+    widths = (min(2.2 * spacing - 1, size / n / 2) for size, n in zip(shape, counts, strict=True))
+    return Tiling(shape, counts, tuple(max(math.floor(width), 1) / 2 for width in widths))
+
+
+def lay_out(
+    targets: Samples,
+    threshold: Callable[[RateDistortion], float],
+    budget: float,
+    most: float,
+    rounded: bool = False,
+) -> tuple[RateDistortion, float]:
+    """The rate-distortion model of the tiles that suit, and the field's density.
+
+    A model of the smallest tiles tells how dense the field will be: at the `threshold` chosen from
+    it, or within `budget` parameters. There are no more tiles than `most` parameters can fill.
+    """
+    shape = targets.shape[:-1]
+    model = RateDistortion(targets, choose_tiling(shape), most=2048)
+    density = model.density(chosen := threshold(model), budget)
+    means = targets.shape[-1] * len(model.tiling) / math.prod(shape)
+    detail = model.density(model.threshold(1e-5 * targets.size))  # 50 dB
+    tiling = choose_tiling(shape, density, detail, most, rounded, model.crowding(chosen) + means)
+    if tiling.counts != model.tiling.counts or model.share < 1:
+        model = RateDistortion(targets, tiling)
+    model.tiling = tiling
+    return model, density
+
+
+def _counts(shape: tuple[int, ...], samples: float) -> tuple[int, ...]:
+    """Tiles of about this many samples, as near to cubes as thin axes allow."""
+    counts = [1] * len(shape)
+    for done, axis in enumerate(np.argsort(shape, kind="stable")):
+        side = samples ** (1 / (len(shape) - done))
+        counts[axis] = max(1, round(shape[axis] / side))
+        samples /= shape[axis] / counts[axis]
+    return tuple(counts)

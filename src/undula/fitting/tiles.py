@@ -1,7 +1,8 @@
-"""One tile's training: from the network it has to a larger or better one."""
+"""One tile's networks and its training: from the one it has to a larger or better one."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ from undula.fields.tiled import TiledFKAN
 from undula.fields.tiling import Tiling
 from undula.fields.weights import Rounded
 from undula.fitting import tuning
-from undula.fitting.architectures import grow, harmonic_gains
 from undula.fitting.training_sets import BATCH
 from undula.kernels.network import Job, Network, Rounding, TrainingSet
 from undula.storage.packing import estimate_bits, nearest_exponents
@@ -21,6 +21,12 @@ OUTPUT_RATE, WARM_UP = 0.35, 20
 """A factor on the output layer's learning rate, and the steps over which all rates rise."""
 FREEZE_FROM = 0.65
 """The share of the steps after which weights start to freeze on their rounded values."""
+MAX_PARAMETERS = 12_000
+"""Of a tile. Beyond it, the kernel's workspace outgrows the L2 cache."""
+FIRST_WIDTH = 2.1
+"""Of the first sine layer, beside the others."""
+PER_UNIT = 0.22, 0.17
+"""Harmonics an axis for each unit of the first sine layer: if it is the only one, and if not."""
 
 
 class Tile(NamedTuple):
@@ -86,11 +92,8 @@ def schedule(steps: int, rounded: bool) -> np.ndarray:
     step = np.arange(steps)
     knee = 0.15 if rounded else (1 - FREEZE_FROM) / 0.75
     decay = np.interp(step / steps, [0.25, FREEZE_FROM, 1], [1, knee, 0])
-    return (
-        tuning.LEARNING_RATE
-        * (max(steps, 100) / 1000) ** -0.27
-        * np.minimum((step + 1) / WARM_UP, decay)
-    )
+    peak = tuning.LEARNING_RATE * (max(steps, 100) / 1000) ** -0.27
+    return peak * np.minimum((step + 1) / WARM_UP, decay)
 
 
 def _rounding(task: Task, rate_weight: float, units: np.ndarray, spread: float) -> Rounding:
@@ -110,9 +113,9 @@ def _rounding(task: Task, rate_weight: float, units: np.ndarray, spread: float) 
     return Rounding(step_sizes, 0.5 * sizes, units, rate_weights, step_size_rates, radii)
 
 
-def _rounded(network: Network, weights: np.ndarray, sizes: np.ndarray) -> tuple[float, list[int]]:
+def _rounded(network: Network, weights: np.ndarray, rounding: Rounding) -> tuple[float, list[int]]:
     """Round the weights in place. Returns about how many bits they take, and the exponents."""
-    groups = np.array(network.groups)
+    groups, sizes = np.array(network.groups), rounding.step_sizes
     whole = Rounded.of(weights, groups, nearest_exponents(np.append(sizes, sizes[-1] / 2)))
     weights[:] = whole.values(groups) + 0 * weights  # What is not finite stays so.
     return estimate_bits(whole.multiples, groups), whole.exponents.tolist()
@@ -131,14 +134,12 @@ def prepare(
     weights afterwards, so the stored network is the plain one.
     """
     tile, network, rounded = task.tile, task.network, task.rate_weight > 0
-    table = training_set.targets.reshape(-1, network.components + 1)
+    targets = training_set.targets
+    table = targets.reshape(-1, network.components + 1)
     means = np.full(len(table), 1 / len(table), np.float32) @ table
     means[-1] = 0
     # NumPy is several times faster along whole rows than along a point's few values.
-    rows, lanes = (
-        training_set.targets.reshape(len(training_set.targets), -1),
-        training_set.targets.shape[1],
-    )
+    rows, lanes = targets.reshape(len(targets), -1), targets.shape[1]
     rows -= np.tile(means, lanes)
     variance = float(np.mean([part @ part for part in table.T[:-1]])) / len(table) + 1e-24
     spread, mean = 1.4 * variance**0.5, means[:-1]
@@ -171,17 +172,68 @@ def prepare(
         with np.errstate(all="ignore"):
             trained = weights * scales
             trained[-network.components :] += mean
-            bits, exponents = (
-                _rounded(network, trained, rounding.step_sizes) if rounding else (0.0, [])
-            )
+            bits, exponents = _rounded(network, trained, rounding) if rounding else (0.0, [])
             error = measure(network, trained)
-        if (
-            error + task.strictness * task.rate_weight * (bits - tile.bits) < tile.error
-            and np.isfinite(trained).all()
-        ):
+        penalty = task.strictness * task.rate_weight * (bits - tile.bits)
+        if error + penalty < tile.error and np.isfinite(trained).all():
             return Tile(network, trained, error, tile.damping, bits, exponents)
-        return (
-            tile if error < 2 * tile.error and rounded else tile._replace(damping=tile.damping / 2)
-        )
+        close = rounded and error < 2 * tile.error
+        return tile if close else tile._replace(damping=tile.damping / 2)
 
     return Attempt(Job(network, weights, training_set, gains, rates, layer_rates, rounding), finish)
+
+
+def list_architectures(extents: Sequence[float], components: int, depth: int) -> list[Network]:
+    """From a constant to a network with room for every value of a tile of these extents."""
+    most = min(max(1.5 * math.prod(extents) * components, 200), MAX_PARAMETERS)
+    moving = [extent for extent in extents if extent > 1]
+    typical = math.prod(moving) ** (1 / max(len(moving), 1))
+    # Across axes, the sine layers make most frequencies by mixing. On one, the series must.
+    per_unit = PER_UNIT[depth > 1] if len(moving) > 1 else 3
+    shares = np.array([FIRST_WIDTH if len(moving) > 1 else 1, *[1] * (depth - 1)])
+    architectures, widths = [Network((0,) * len(extents), (), components)], [2] * depth
+    while architectures[-1].size < most or len(architectures) < 8:
+        harmonics = tuple(
+            min(max(1, round(widths[0] * per_unit * extent / typical)), int(extent / 2))
+            for extent in extents
+        )
+        architectures.append(Network(harmonics, tuple(widths), components))
+        widths[np.argmin((np.array(widths) + 1) / shares)] += 1
+    return architectures
+
+
+def harmonic_gains(network: Network) -> np.ndarray:
+    """Low harmonics start larger and learn faster, as natural spectra suggest."""
+    gains = np.zeros((len(network.harmonics), max(network.harmonics)), np.float32)
+    for line, count in zip(gains, network.harmonics, strict=True):
+        envelope = np.arange(1, count + 1) ** -0.45
+        line[:count] = envelope / np.linalg.norm(envelope)
+    return gains
+
+
+def grow(old: Network, weights: np.ndarray, new: Network, rng: np.random.Generator) -> np.ndarray:
+    """Weights for the larger network. A grown one computes what the old one did.
+
+    New units start with random inputs and silent outputs. The output layer of a first network
+    starts at zero. A smaller network starts afresh.
+    """
+    if new.size < old.size:
+        old, weights = replace(old, widths=()), np.zeros(old.components, np.float32)
+    axes, gains = len(new.harmonics), harmonic_gains(new)
+    grown = np.zeros(new.size, np.float32)
+    matrices = new.matrices(grown)
+    for axis, count in enumerate(new.harmonics):
+        deviations = 1.1 * math.sqrt(2 / axes) * gains[axis, :count].repeat(2)[:, None]
+        matrices[axis][: 2 * count] = deviations * rng.normal(size=(2 * count, new.widths[0]))
+    for matrix in matrices[axes:-1]:
+        matrix[:-1] = rng.normal(0, 0.5 / math.sqrt(len(matrix) - 1), matrix[:-1].shape)
+    if not old.widths:
+        matrices[-1][-1] = weights
+        return grown
+    for index, (matrix, kept) in enumerate(zip(matrices, old.matrices(weights), strict=True)):
+        columns, biased = kept.shape[1], index >= axes - 1
+        matrix[:, :columns] = 0
+        matrix[: len(kept) - biased, :columns] = kept[: len(kept) - biased]
+        if biased:
+            matrix[-1, :columns] = kept[-1]
+    return grown

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from undula.bisection import bisect
 from undula.errors import UndulaError
 from undula.geometry.mesh import Mesh, place
 from undula.geometry.voxels import Voxels
@@ -50,9 +51,8 @@ class Surface(NamedTuple):
         def side(along: np.ndarray | float) -> np.ndarray:
             return inside((starts + along * edges) * self.grid.step + self.grid.origin)
 
-        first, along = side(0), np.full((len(starts), 1), 0.5)
-        for halving in range(2, halvings + 2):
-            along += np.where(side(along) == first, 1, -1) / 2**halving
+        first = side(0)
+        along = np.mean(bisect(lambda at: side(at) == first, 0.0, 1.0, halvings), 0)
         return self._replace(nodes=np.where(first != side(1), starts + along * edges, self.nodes))
 
 
@@ -88,10 +88,6 @@ def extract(
             "No cell of the grid is inside the shape; raise the resolution or move the region."
         )
     return Surface(*marcher.joined(), place(grid, placed))
-
-
-def mesh_of_grid(voxels: Voxels, placed: Grid) -> Mesh:
-    return surface_of_grid(voxels, placed).mesh()
 
 
 def surface_of_grid(voxels: Voxels, placed: Grid) -> Surface:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.special import ndtri
 
+from undula.bisection import bisect
 from undula.geometry.solid import CHUNK, Solid
 from undula.geometry.thin_parts import SLACK, ThinParts
 from undula.geometry.voxels import NEIGHBOURS, Voxels
@@ -92,9 +93,8 @@ def _measure(
         # The nearest face may be buried in another part, and the cap of a hole has no faces.
         beyond = closest + 0.02 * (closest - cells) / np.maximum(distances, 1e-9)[:, None]
         off_faces = ~thin & ((distances > 1) | (solid.contains(beyond) == inside))
-        distances[off_faces], closest[off_faces] = _crossings(
-            solid, voxels, cells[off_faces], inside[off_faces]
-        )
+        found = _crossings(solid, voxels, cells[off_faces], inside[off_faces])
+        distances[off_faces], closest[off_faces] = found
     signed = np.where(inside, 1, -1) * np.maximum(distances, 1e-6)
     return signed.astype(np.float32), closest.astype(np.float32), thin & (signed > 0.8 * SLACK)
 
@@ -103,13 +103,10 @@ def _crossings(
     solid: Solid, voxels: Voxels, cells: np.ndarray, inside: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The nearest place where the solid ends on the way to a neighbour, found by bisection."""
+    ways, crossed = np.nonzero([voxels.at(cells + step) != inside for step in NEIGHBOURS])
+    starts, steps, sides = cells[crossed], NEIGHBOURS[ways], inside[crossed, None]
+    ends = bisect(lambda at: solid.contains(starts + at * steps)[:, None] == sides, 0.0, 1.0, 8)
     lengths = np.full((len(NEIGHBOURS), len(cells)), np.inf)
-    for length, step in zip(lengths, NEIGHBOURS, strict=True):
-        crossed = voxels.at(cells + step) != inside
-        starts, sides, along = cells[crossed], inside[crossed], np.full(crossed.sum(), 0.5)
-        for halving in range(2, 10):
-            same = solid.contains(starts + along[:, None] * step) == sides
-            along += np.where(same, 1, -1) / 2**halving
-        length[crossed] = along
+    lengths[ways, crossed] = np.mean(ends, 0)[:, 0]
     shortest = lengths.min(0)
     return shortest, cells + shortest[:, None] * NEIGHBOURS[lengths.argmin(0)]

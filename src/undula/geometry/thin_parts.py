@@ -37,10 +37,8 @@ class ThinParts:
         kept[~kept] = KDTree(points[kept]).query(points[~kept], distance_upper_bound=ROOT)[0] < ROOT
         self._points, self._normals = KDTree(points[kept]), normals[kept]
         self._middles = _middles(solid, points[kept], self._normals)
-        self._mesh, self._faces = (
-            Mesh(mesh.vertices, mesh.faces[np.unique(faces[kept])]),
-            igl.AABB(),
-        )
+        self._mesh = Mesh(mesh.vertices, mesh.faces[np.unique(faces[kept])])
+        self._faces = igl.AABB()
         if kept.any():
             self._faces.init(*self._mesh)
 
@@ -76,10 +74,8 @@ class ThinParts:
         outward = centres - middles + 1e-6 * normals
         lengths = np.linalg.norm(outward, axis=1, keepdims=True).clip(1e-12)
         radii = _widths(outward / lengths) / 2 + SLACK
-        distances[near], closest[near] = (
-            (radii - lengths)[:, 0],
-            middles + outward / lengths * radii,
-        )
+        distances[near] = (radii - lengths)[:, 0]
+        closest[near] = middles + outward / lengths * radii
         return distances, closest
 
 

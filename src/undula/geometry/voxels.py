@@ -58,9 +58,8 @@ class Voxels:
     def dense(self) -> np.ndarray:
         grid = np.empty(self.shape, bool)
         for i in range(0, len(grid), BRICK):
-            grid[i : i + BRICK] = self.window(
-                (i, 0, 0), (min(i + BRICK, len(grid)), *self.shape[1:])
-            )
+            slab = grid[i : i + BRICK]
+            slab[:] = self.window((i, 0, 0), (i + len(slab), *self.shape[1:]))
         return grid
 
     def _rows(self, low: Iterable[int], high: Iterable[int]) -> np.ndarray:
@@ -73,11 +72,9 @@ class Voxels:
     def window(self, low: Sequence[int], high: Sequence[int]) -> np.ndarray:
         """The cells `low` to `high` - 1 as a dense array. Those beyond the grid are false."""
         rows = self._rows(low, high)
-        cells = (
-            self.bricks[rows].transpose(0, 3, 1, 4, 2, 5).reshape(np.multiply(rows.shape, BRICK))
-        )
+        cells = self.bricks[rows].transpose(0, 3, 1, 4, 2, 5)
         cut = (slice(a % BRICK, a % BRICK + b - a) for a, b in zip(low, high, strict=True))
-        return cells[tuple(cut)]
+        return cells.reshape(np.multiply(rows.shape, BRICK))[tuple(cut)]
 
     def state(self, low: Sequence[int], high: Sequence[int]) -> bool | None:
         """What all the cells of a window hold, or None if they differ."""

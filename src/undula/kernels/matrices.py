@@ -4,6 +4,7 @@ A matrix is a record that points into a workspace. Its rows are padded with zero
 and its row count to a multiple of four, so no loop here has a ragged end.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,8 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from undula.kernels.simd import (
-    FLOAT,
-    INT64,
-    LANES,
-    Typed,
-    address,
-    broadcast,
-    call,
-    load,
-    routine,
-    shuffle,
-    store,
-    type_of_pointer,
-)
+from undula.kernels import simd
+from undula.kernels.simd import FLOAT, INT64, LANES, Typed, address, load, routine, shuffle, store
 
 MATRIX = np.dtype([(name, np.int64) for name in ("address", "rows", "columns", "stride")])
 Matrix = Any
@@ -58,7 +47,7 @@ def _pointer(_: Any, location: Any) -> Typed:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         return builder.inttoptr(args[0], FLOAT.as_pointer())
 
-    return type_of_pointer(types.int64), generate
+    return simd.type_of_pointer(types.int64), generate
 
 
 @routine
@@ -92,15 +81,13 @@ class _Emitter:
 
     def sums(self, rows: int, columns: int) -> list[list[ir.Value]]:
         zero = ir.Constant(ir.VectorType(FLOAT, _WIDTH), None)
-        return [
-            [cgutils.alloca_once_value(self.builder, zero) for _ in range(columns)]
-            for _ in range(rows)
-        ]
+        slot = partial(cgutils.alloca_once_value, self.builder, zero)
+        return [[slot() for _ in range(columns)] for _ in range(rows)]
 
     def accumulate(self, sums: list[ir.Value], left: ir.Value, rights: list[ir.Value]) -> None:
         b = self.builder
         for slot, right in zip(sums, rights, strict=True):
-            b.store(call(b, "fmuladd", left, right, b.load(slot)), slot)
+            b.store(simd.call(b, "fmuladd", left, right, b.load(slot)), slot)
 
     def blocks(self, count: ir.Value, sizes: list[int]) -> Any:
         """Cover range(count) with loops over blocks of each size in turn: yields (start, size)."""
@@ -131,10 +118,8 @@ class _Emitter:
 @intrinsic
 def _product(_: Any, out: Any, a: Any, b: Any, sizes: Any) -> Typed:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        out, a, b, sizes = args
-        rows, columns, depth, out_stride, a_row, a_column, b_stride, mode = cgutils.unpack_tuple(
-            builder, sizes
-        )
+        (out, a, b), sizes = args[:3], cgutils.unpack_tuple(builder, args[3])
+        rows, columns, depth, out_stride, a_row, a_column, b_stride, mode = sizes
         emit = _Emitter(builder)
         widest = _WIDTH * _BLOCK_VECTORS
         widths = [width for width in (64, 32, 16) if width < widest]
@@ -147,7 +132,7 @@ def _product(_: Any, out: Any, a: Any, b: Any, sizes: Any) -> Typed:
                     rights = [emit.read(b, emit.index(k, 0, b_stride, start)) for start in starts]
                     for r in range(height):
                         at = emit.index(i, r, a_row, builder.mul(k, a_column))
-                        left = broadcast(builder, builder.load(builder.gep(a, [at])), _WIDTH)
+                        left = simd.broadcast(builder, builder.load(builder.gep(a, [at])), _WIDTH)
                         emit.accumulate(sums[r], left, rights)
                 cells = [
                     (emit.index(i, r, out_stride, start), builder.load(slot))
@@ -165,10 +150,8 @@ def _product(_: Any, out: Any, a: Any, b: Any, sizes: Any) -> Typed:
 @intrinsic
 def _dots(_: Any, out: Any, a: Any, b: Any, sizes: Any) -> Typed:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        out, a, b, sizes = args
-        rows, columns, depth, out_stride, a_stride, b_stride, mode = cgutils.unpack_tuple(
-            builder, sizes
-        )
+        (out, a, b), sizes = args[:3], cgutils.unpack_tuple(builder, args[3])
+        rows, columns, depth, out_stride, a_stride, b_stride, mode = sizes
         emit = _Emitter(builder)
         adding = builder.icmp_signed("==", mode, INT64(int(ADD)))
         for j, _ in emit.blocks(columns, [4]):

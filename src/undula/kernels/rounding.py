@@ -42,11 +42,8 @@ def perturb(layer: Any, spread: float, noise: np.ndarray, starts: np.ndarray, ke
     """Give the passes the clean weights, plus uniform noise of this spread."""
     for i in range(layer.weight.rows):
         draws = tail(noise, starts[(key + i) % NOISE_ROWS])
-        out, clean, inverse_units = (
-            row(layer.weight, i),
-            row(layer.clean, i),
-            row(layer.inverse_unit, i),
-        )
+        out, clean = row(layer.weight, i), row(layer.clean, i)
+        inverse_units = row(layer.inverse_unit, i)
         for j in range(0, layer.weight.columns, LANES):
             store(out, j, load(clean, j) + load(draws, j) * load(inverse_units, j) * spread)
 
@@ -69,10 +66,8 @@ def penalise(layer: Any, step_size: float, rate_weight: float) -> float:
     rate_weight /= total(magnitudes) / max(size, 1) + SOFTNESS
     for i in range(0, cells, LANES):
         store(gradients, i, (load(gradients, i) + load(slopes, i) * rate_weight) * load(free, i))
-    return min(
-        max(total(noise_loss) / (rate_weight * (total(savings) + 1)) - 1, -MOST_EVIDENCE),
-        MOST_EVIDENCE,
-    )
+    evidence = total(noise_loss) / (rate_weight * (total(savings) + 1)) - 1
+    return min(max(evidence, -MOST_EVIDENCE), MOST_EVIDENCE)
 
 
 @routine

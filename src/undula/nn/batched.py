@@ -14,18 +14,8 @@ import torch
 from torch import Tensor
 
 from undula.fields.reference import harmonics
-from undula.kernels.network import (
-    LAYER_STRIDE,
-    MOST_EVIDENCE,
-    NOISE,
-    NOISE_ROWS,
-    NOISE_STARTS,
-    OBSERVE_EVERY,
-    REFRESH_EVERY,
-    SOFTNESS,
-    STEP_STRIDE,
-    Job,
-)
+from undula.kernels import network
+from undula.kernels.network import MOST_EVIDENCE, SOFTNESS, Job
 from undula.nn.soap import Soap, debias, is_due
 
 CATCH_UP_EVERY = 256
@@ -44,9 +34,7 @@ def _stack(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
     return torch.from_numpy(out).to(device)
 
 
-def _matrices(
-    jobs: Sequence[Job], flats: Sequence[np.ndarray], device: torch.device
-) -> list[Tensor]:
+def _matrices(jobs: Sequence[Job], flats: list[np.ndarray], device: torch.device) -> list[Tensor]:
     """Arrays like the jobs' weights, as a batch for each layer. A bias stays the last row."""
     views = [job.network.matrices(flat) for job, flat in zip(jobs, flats, strict=True)]
     matrices = []
@@ -65,16 +53,15 @@ class _Rounder:
         self.units, self.free = units, torch.ones_like(units)
         self.inverse_units = torch.where(units != 0, 1 / units, 0)
         facts = [
-            np.array([r.step_sizes[index], r.widest[index], np.prod(n.shapes[index])])
-            for n, r in ((job.network, job.rounding) for job in jobs)
-            if r
+            np.array([r.step_sizes[index], r.widest[index], np.prod(job.network.shapes[index])])
+            for job in jobs
+            if (r := job.rounding)
         ]
         self.step_size, self.widest, self.size = _stack(facts, units.device).T[..., None, None]
-        self.noise, self.starts = (
-            torch.from_numpy(a).to(units.device) for a in (NOISE, NOISE_STARTS)
-        )
+        self.noise = torch.from_numpy(network.NOISE).to(units.device)
+        self.starts = torch.from_numpy(network.NOISE_STARTS).to(units.device)
         self.rows, self.columns = (torch.arange(n, device=units.device) for n in units.shape[1:])
-        self.rows += index * LAYER_STRIDE
+        self.rows += index * network.LAYER_STRIDE
 
     def perturb(self, weight: Tensor, clock: Tensor, rate: Tensor, radius: Tensor) -> Tensor:
         """Freeze what is due, and give the noise to add."""
@@ -83,17 +70,12 @@ class _Rounder:
         self.step_size.copy_(torch.where(rate > 0, self.step_size, snapped))
         multiples = weight * self.units / self.step_size
         caught = ((multiples - multiples.round()).abs() < radius) & (self.units != 0)
-        weight.copy_(
-            torch.where(caught, multiples.round() * self.step_size * self.inverse_units, weight)
-        )
+        nearest = multiples.round() * self.step_size * self.inverse_units
+        weight.copy_(torch.where(caught, nearest, weight))
         self.free *= ~caught
-        starts = self.starts[(clock * STEP_STRIDE + self.rows) % NOISE_ROWS]
-        return (
-            self.noise[starts[:, None] + self.columns]
-            * self.inverse_units
-            * self.step_size
-            * (rate > 0)
-        )
+        starts = self.starts[(clock * network.STEP_STRIDE + self.rows) % network.NOISE_ROWS]
+        noise = self.noise[starts[:, None] + self.columns]
+        return noise * self.inverse_units * self.step_size * (rate > 0)
 
     def penalise(
         self, weight: Tensor, noise: Tensor, gradient: Tensor, rate_weight: Tensor, rate: Tensor
@@ -103,9 +85,8 @@ class _Rounder:
         multiples = weight * factors
         magnitudes = (multiples.square() + SOFTNESS**2).sqrt()
         slopes = multiples / magnitudes
-        rate_weight = rate_weight / (
-            total(magnitudes - SOFTNESS) / self.size.clamp(min=1) + SOFTNESS
-        )
+        mean = total(magnitudes - SOFTNESS) / self.size.clamp(min=1)
+        rate_weight = rate_weight / (mean + SOFTNESS)
         evidence = total(gradient * noise) / (rate_weight * (total(slopes * multiples) + 1)) - 1
         step_size = self.step_size * (-rate * evidence.clamp(-MOST_EVIDENCE, MOST_EVIDENCE)).exp()
         self.step_size.copy_(torch.where(rate > 0, step_size.minimum(self.widest), self.step_size))
@@ -116,18 +97,13 @@ class Batch:
     """Jobs as tensors. They agree in axes, depth, batch shape and whether they round."""
 
     def __init__(self, jobs: Sequence[Job], device: torch.device) -> None:
-        self.jobs = jobs
-        self.split, self.axes = (
-            len(jobs[0].training_set.points.rows),
-            len(jobs[0].network.harmonics),
-        )
-        self.angles = [_stack([job.training_set.points[i] for job in jobs], device) for i in (0, 1)]
-        self.targets = _stack([job.training_set.targets for job in jobs], device)
-        self.rows = _stack([job.training_set.row_batches for job in jobs], device).long()
-        self.lanes = _stack([job.training_set.lane_batches for job in jobs], device).long()
-        self.cycles = torch.tensor(
-            [len(job.training_set.row_batches) for job in jobs], device=device
-        )
+        self.jobs, sets = jobs, [job.training_set for job in jobs]
+        self.split, self.axes = len(sets[0].points.rows), len(jobs[0].network.harmonics)
+        self.angles = [_stack([each.points[side] for each in sets], device) for side in (0, 1)]
+        self.targets = _stack([each.targets for each in sets], device)
+        self.rows = _stack([each.row_batches for each in sets], device).long()
+        self.lanes = _stack([each.lane_batches for each in sets], device).long()
+        self.cycles = torch.tensor([len(each.row_batches) for each in sets], device=device)
         self.tiles = torch.arange(len(jobs), device=device)
         self.gains = [
             _stack([j.gains[axis, : j.network.harmonics[axis]].repeat(2) for j in jobs], device)
@@ -151,9 +127,8 @@ class Batch:
 
     def loss(self, matrices: Sequence[Tensor]) -> Tensor:
         """Half the weighted sum of squared errors on each job's batch for this step."""
-        picks = [
-            subsets[self.tiles, self.clock % self.cycles] for subsets in (self.rows, self.lanes)
-        ]
+        at = self.tiles, self.clock % self.cycles
+        picks = rows, lanes = self.rows[at], self.lanes[at]
         values = matrices[self.axes - 1][:, -1, None, None]
         for axis, gains in enumerate(self.gains):
             side, count = int(axis >= self.split), gains.shape[1]
@@ -163,7 +138,6 @@ class Batch:
         values = values.flatten(1, 2)
         for matrix in matrices[self.axes :]:
             values = values.sin() @ matrix[:, :-1] + matrix[:, -1:]
-        rows, lanes = picks
         targets = self.targets[self.tiles[:, None, None], rows[:, :, None], lanes[:, None]]
         targets = targets.flatten(1, 2)
         return ((values - targets[..., :-1]).square() * targets[..., -1:]).sum() / 2
@@ -255,9 +229,9 @@ def train(jobs: Sequence[Job], stop: np.ndarray, device: torch.device) -> int:
     refresh = _replayed(batch.refresh, device)
     steps = [_replayed(partial(batch.step, observe), device) for observe in (False, True)]
     while step < batch.length and not stop[0]:
-        if is_due(step, REFRESH_EVERY):
+        if is_due(step, network.REFRESH_EVERY):
             refresh()
-        steps[is_due(step, OBSERVE_EVERY)]()
+        steps[is_due(step, network.OBSERVE_EVERY)]()
         step += 1
         if device.type == "cuda" and step % CATCH_UP_EVERY == 0:
             torch.cuda.synchronize(device)

@@ -4,9 +4,9 @@ Equation numbers are the paper's. Where its text and its authors' code differ, t
 the code: docs/paper.md lists each difference.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -75,9 +75,7 @@ def sine(h: Tensor, frequency: float) -> Tensor:
     return torch.sin(frequency * h)
 
 
-ACTIVATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
-    activation.__name__: activation for activation in (gated, tanh, sine)
-}
+ACTIVATIONS = {"gated": gated, "tanh": tanh, "sine": sine}
 
 
 class FKAN(nn.Module):
@@ -103,14 +101,12 @@ class FKAN(nn.Module):
         super().__init__()
         if activation not in ACTIVATIONS:
             raise ValueError(f"activation is {activation!r}; choose from {', '.join(ACTIVATIONS)}.")
-        self.activation, self.frequency = ACTIVATIONS[activation], frequency
+        self.activation: Callable[[Tensor, float], Tensor] = ACTIVATIONS[activation]
+        self.frequency = frequency
         self.fourier = FourierKANLayer(in_features, latent, harmonics, fundamental=fundamental)
         self.norm = nn.LayerNorm(latent)
         widths = (latent, *hidden)
-        self.hidden = nn.ModuleList(
-            sine_linear(inputs, outputs, frequency)
-            for inputs, outputs in itertools.pairwise(widths)
-        )
+        self.hidden = nn.ModuleList(sine_linear(*pair, frequency) for pair in pairwise(widths))
         last = ComplexLinear if complex_output else uniform_linear
         self.output: nn.Module = last(widths[-1], out_features, math.sqrt(6 / latent) / frequency)
 

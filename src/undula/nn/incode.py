@@ -1,5 +1,7 @@
 """INCODE, from "INCODE: Implicit Neural Conditioning with Prior Knowledge Embeddings"."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -33,14 +35,8 @@ class Harmoniser(nn.Module):
         self.stem = nn.Sequential(
             _normed_convolution(axes, channels, 7, stride=2), nn.ReLU(), _POOLS[axes](3, 2, 1)
         )
-        self.blocks = nn.ModuleList(
-            nn.Sequential(
-                _normed_convolution(axes, FEATURES, 3),
-                nn.ReLU(),
-                _normed_convolution(axes, FEATURES, 3),
-            )
-            for _ in range(3)
-        )
+        same = partial(_normed_convolution, axes, FEATURES, 3)
+        self.blocks = nn.ModuleList(nn.Sequential(same(), nn.ReLU(), same()) for _ in range(3))
         linears = nn.Linear(FEATURES, 64), nn.Linear(64, 32), nn.Linear(32, 4)
         for linear in linears:
             nn.init.normal_(linear.weight, std=0.001)
@@ -81,13 +77,9 @@ class INCODE(nn.Module):
         harmoniser: bool = True,
     ) -> None:
         super().__init__()
+        sizes = {"width": width, "hidden_layers": hidden_layers}
         composer = SIREN(
-            in_features,
-            out_features,
-            width=width,
-            hidden_layers=hidden_layers,
-            first_frequency=first_frequency,
-            frequency=frequency,
+            in_features, out_features, **sizes, first_frequency=first_frequency, frequency=frequency
         )
         self.frequencies, self.layers = composer.frequencies, composer.layers
         self.output = composer.output

@@ -30,10 +30,8 @@ class ComplexLinear(nn.Module):
     def __init__(self, in_features: int, out_features: int, bound: float | None = None) -> None:
         super().__init__()
         usual = 1 / math.sqrt(in_features)
-        bound = bound or usual
-        self.weight = nn.Parameter(
-            torch.empty(out_features, in_features, 2).uniform_(-bound, bound)
-        )
+        bound, shape = bound or usual, (out_features, in_features, 2)
+        self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(out_features, 2).uniform_(-usual, usual))
 
     def forward(self, z: Tensor) -> Tensor:

@@ -42,9 +42,8 @@ def is_due(step: int, every: int) -> bool:
 
 def debias(step: int, settings: Settings = TILES) -> float:
     """Adam's correction for its moments' start at zero."""
-    return (1 - settings.square_decay ** (step + 1)) ** 0.5 / (
-        1 - settings.mean_decay ** (step + 1)
-    )
+    mean, square = settings.mean_decay ** (step + 1), settings.square_decay ** (step + 1)
+    return (1 - square) ** 0.5 / (1 - mean)
 
 
 def gram_schmidt(matrices: Tensor) -> Tensor:

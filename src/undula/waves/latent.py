@@ -21,8 +21,7 @@ from undula.waves.compression import LARGEST, Coded, compress
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import check_image, is_transparent
 from undula.waves.pretrained import bundled_folders
-from undula.waves.refinement import refine
-from undula.waves.windows import decode_samples, encode_samples
+from undula.waves.windows import decode_samples, encode_samples, refine
 
 KIND = "waves"
 

@@ -19,9 +19,8 @@ from torch.utils.checkpoint import checkpoint
 from undula.errors import UndulaError
 from undula.waves import pretrained
 from undula.waves.config import ModelConfig
-from undula.waves.nn.controls import Repetition, Upsampling
 from undula.waves.nn.mobile_former import MobileFormer
-from undula.waves.nn.paper_decoder import PaperDecoder
+from undula.waves.nn.paper_decoder import PaperDecoder, Repetition, Upsampling
 from undula.waves.nn.pooling import AttentionPooling, LinearPooling, join_patches, split_patches
 from undula.waves.nn.propagation import Finola
 from undula.waves.nn.small import SmallDecoder, SmallEncoder
@@ -111,9 +110,8 @@ class HiddenWaves(nn.Module):
                 raise UndulaError(f"Got images with {found}; scale or clamp them to [0, 1].")
         patch, (height, width) = self.config.patch, images.shape[2:]
         images = functional.pad(images, (0, -width % patch, 0, -height % patch), mode="replicate")
-        images = ((images - PIXEL_MEAN) / PIXEL_DEVIATION).to(
-            next(self.parameters()).dtype, memory_format=torch.channels_last
-        )
+        images = (images - PIXEL_MEAN) / PIXEL_DEVIATION
+        images = images.to(next(self.parameters()).dtype, memory_format=torch.channels_last)
         # Never recomputed: BatchNorm would count the batch twice in its running statistics.
         patches = split_patches(self.encoder(images), patch // self.config.encoder_stride)
         return self.pooling(patches.flatten(3, 4).flatten(0, 2)).unflatten(0, patches.shape[:3])

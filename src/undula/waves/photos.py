@@ -8,8 +8,9 @@ import hashlib
 import tarfile
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,7 @@ CACHE_BYTES = 1 << 30
 """Each process keeps this much of decoded photos, so that a small set is decoded only once."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
+class _Entry(NamedTuple):
     file: Path
     name: str
     """Its path below the folder that was given, or inside its shard."""
@@ -96,7 +96,10 @@ def _find(source: Path) -> Iterator[_Entry]:
     root, files = (source, _walk(source)) if source.is_dir() else (source.parent, iter([source]))
     for file in files:
         if file.suffix.lower() == ".tar":
-            yield from _index_shard(file)
+            with reading(file, "an uncompressed tar file"), tarfile.open(file, "r:") as archive:
+                for member in archive:
+                    if member.isfile() and _is_image(PurePosixPath(member.name)):
+                        yield _Entry(file, member.name, member.size, member.offset_data)
         elif _is_image(file):
             size = file.stat().st_size if file.exists() else 0  # A link may lead nowhere.
             yield _Entry(file, file.relative_to(root).as_posix(), size)
@@ -109,15 +112,6 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield path
         elif not (path / "checkpoint.safetensors").exists():
             yield from _walk(path)
-
-
-def _index_shard(shard: Path) -> list[_Entry]:
-    with reading(shard, "an uncompressed tar file"), tarfile.open(shard, "r:") as archive:
-        return [
-            _Entry(shard, member.name, member.size, member.offset_data)
-            for member in archive
-            if member.isfile() and _is_image(PurePosixPath(member.name))
-        ]
 
 
 def _decode(entry: _Entry) -> np.ndarray:

@@ -7,7 +7,7 @@ changed or removed: a better model gets a new folder and becomes `DEFAULT`.
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
@@ -69,27 +69,20 @@ def load(build: Callable[[ModelConfig], Model], source: str | Path | None) -> Mo
             f"{folder} is not a model; give a folder with {CONFIG} and {WEIGHTS}, "
             "as `undula waves train` writes."
         )
-    config = _read_config(folder / CONFIG)
+    with reading(folder / CONFIG, "a model's configuration"):
+        stored = json.loads((folder / CONFIG).read_bytes())
+        if stored["format"] > FORMAT or set(stored["model"]) - asdict(ModelConfig()).keys():
+            raise UndulaError(f"{folder / CONFIG} comes from a later release; upgrade Undula.")
+        config = ModelConfig(**stored["model"])
     with reading(folder / WEIGHTS, "a model's weights"):
         weights = safetensors.torch.load_file(folder / WEIGHTS)
     # On the meta device, a configuration cannot claim more memory than its weights have.
     with torch.device("meta"):
         model = build(config)
-    expected = model.state_dict()
-    if {name: like.shape for name, like in expected.items()} != {
-        name: tensor.shape for name, tensor in weights.items()
-    }:
+    expected = {name: like.shape for name, like in model.state_dict().items()}
+    if expected != {name: tensor.shape for name, tensor in weights.items()}:
         raise UndulaError(f"The weights in {folder} do not fit its {CONFIG}; copy both again.")
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise UndulaError(f"The weights in {folder} are not all finite; train the model again.")
     model.to_empty(device="cpu").load_state_dict(weights)
     return model.float().eval()
-
-
-def _read_config(path: Path) -> ModelConfig:
-    with reading(path, "a model's configuration"):
-        stored = json.loads(path.read_bytes())
-        known = {option.name for option in fields(ModelConfig)}
-        if stored["format"] > FORMAT or set(stored["model"]) - known:
-            raise UndulaError(f"{path} comes from a later release; upgrade Undula.")
-        return ModelConfig(**stored["model"])

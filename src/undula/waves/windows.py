@@ -1,12 +1,13 @@
-"""Running a model over an image of any size, one window of patches at a time.
+"""Encoding, refining and decoding an image of any size, one window of patches at a time.
 
 A window is computed with a margin as wide as the network can see, and the margin is then dropped.
 The result is that of the whole image at once, so windows leave no seams.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import torch
@@ -19,45 +20,27 @@ from undula.waves.pixels import to_rgb, to_samples
 WINDOW = 384
 """Side in pixels, without the margin. It alone sets the working memory."""
 
-Box = tuple[slice, slice]
-
-
-@dataclass(frozen=True)
-class Window:
-    """Rows and columns of patches."""
-
-    core: Box
-    outer: Box
-    """The core with its margin."""
-
-    @property
-    def inner(self) -> Box:
-        """The core, counted from the corner of `outer`."""
-        rows, columns = (
-            slice(core.start - outer.start, core.stop - outer.start)
-            for core, outer in zip(self.core, self.outer, strict=True)
-        )
-        return rows, columns
+Box = tuple[slice, ...]
 
 
 def in_pixels(box: Box, patch: int) -> Box:
-    rows, columns = (slice(span.start * patch, span.stop * patch) for span in box)
-    return rows, columns
+    return tuple(slice(span.start * patch, span.stop * patch) for span in box)
 
 
-def windows(shape: tuple[int, ...], patch: int, reach: int) -> Iterator[Window]:
-    """Cover an image of `shape` pixels, for a network that sees `reach` pixels around a patch."""
+def windows(shape: tuple[int, ...], patch: int, reach: int) -> Iterator[tuple[Box, ...]]:
+    """Cover an image of `shape` pixels, for a network that sees `reach` pixels around a patch.
+
+    Yields, in patches: a window, the same with its margin, and where the first lies in the second.
+    """
     side, margin = max(WINDOW // patch, 1), math.ceil(reach / patch)
 
-    def spans(pixels: int) -> Iterator[tuple[slice, slice]]:
-        length = math.ceil(pixels / patch)
+    def spans(length: int) -> Iterator[tuple[slice, slice, slice]]:
         for start in range(0, length, side):
-            stop = min(start + side, length)
-            yield slice(start, stop), slice(max(start - margin, 0), min(stop + margin, length))
+            stop, low = min(start + side, length), max(start - margin, 0)
+            yield slice(start, stop), slice(low, stop + margin), slice(start - low, stop - low)
 
-    for rows, outer_rows in spans(shape[0]):
-        for columns, outer_columns in spans(shape[1]):
-            yield Window((rows, columns), (outer_rows, outer_columns))
+    for along_axes in product(*(spans(math.ceil(pixels / patch)) for pixels in shape)):
+        yield tuple(zip(*along_axes, strict=True))
 
 
 @torch.no_grad()
@@ -65,9 +48,9 @@ def encode_samples(model: HiddenWaves, image: Signal) -> Tensor:
     """The initial conditions (rows, columns, M, C) of an image, on the CPU."""
     config, description = model.config, image.description
     latent = torch.empty(config.latent_shape(*description.shape), dtype=torch.float32)
-    for window in windows(description.shape, config.patch, model.encoder.reach):
-        rgb = to_rgb(image.samples[in_pixels(window.outer, config.patch)], description)
-        latent[window.core] = model.encode(rgb[None].to(model.device))[0][window.inner].cpu()
+    for core, outer, inner in windows(description.shape, config.patch, model.encoder.reach):
+        rgb = to_rgb(image.samples[in_pixels(outer, config.patch)], description)
+        latent[core] = model.encode(rgb[None].to(model.device))[0][inner].cpu()
     return latent
 
 
@@ -86,8 +69,52 @@ def decode_windows(
 ) -> Iterator[tuple[Box, Tensor]]:
     """Each window's pixels in the image, and their values (3, height, width)."""
     patch = model.config.patch
-    for window in windows(shape, patch, model.decoder.reach):
-        rgb = model.decode(latent[window.outer][None].to(model.device))[0]
-        rows, columns = in_pixels(window.core, patch)
-        core = rgb[:, *in_pixels(window.inner, patch)]
-        yield (rows, columns), core[:, : shape[0] - rows.start, : shape[1] - columns.start]
+    for core, outer, inner in windows(shape, patch, model.decoder.reach):
+        rgb = model.decode(latent[outer][None].to(model.device))[0]
+        rows, columns = in_pixels(core, patch)
+        rgb = rgb[:, *in_pixels(inner, patch)]
+        yield (rows, columns), rgb[:, : shape[0] - rows.start, : shape[1] - columns.start]
+
+
+def refine(
+    model: HiddenWaves,
+    latent: Tensor,
+    image: Signal,
+    steps: int,
+    progress: Callable[[float], None] | None = None,
+) -> Tensor:
+    """Lower the squared error of `latent` (rows, columns, M, C) in about `steps` passes.
+
+    L-BFGS with a line search needs no learning rate, which would differ from model to model, and
+    never ends above where it began. Gradients are summed window by window, in bounded memory.
+    """
+    description = image.description
+    grey = description.channels - description.alpha == 1
+    best, latent = (math.inf, latent), latent.clone().requires_grad_()
+    optimiser = torch.optim.LBFGS(
+        [latent], max_iter=steps, max_eval=steps, history_size=8, line_search_fn="strong_wolfe"
+    )
+    passes = 0
+
+    def squared_error() -> float:
+        nonlocal passes, best
+        optimiser.zero_grad()
+        total = 0.0
+        for box, rgb in decode_windows(model, latent, description.shape):
+            difference = rgb - to_rgb(image.samples[box], description).to(rgb.device)
+            # A grey image is the mean of the three channels, which leaves the colours free.
+            error = (difference.mean(0) if grey else difference).square().sum()
+            error.backward(inputs=[latent])
+            total += error.item()
+        if latent.grad is None or not (math.isfinite(total) and latent.grad.isfinite().all()):
+            raise FloatingPointError
+        if total < best[0]:
+            best = total, latent.detach().clone()
+        passes += 1
+        if progress:
+            progress(min(passes / steps, 1.0))
+        return total
+
+    with suppress(FloatingPointError):  # The decoder overflows on some images.
+        optimiser.step(squared_error)
+    return best[1]

@@ -9,7 +9,7 @@ import torch
 
 import undula
 from undula.fields.metrics import psnr
-from undula.fitting.modules.variants import VARIANTS
+from undula.fitting.modules.recipes import VARIANTS
 from undula.nn.registry import MODELS
 
 CHOICES = [(model, None) for model in MODELS] + [(m, name) for name, (m, _) in VARIANTS.items()]

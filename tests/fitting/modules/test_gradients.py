@@ -7,8 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from undula.fitting.modules.gating import fused_gated
-from undula.fitting.modules.gradients import on_grid
+from undula.fitting.modules.gradients import fused_gated, on_grid
 from undula.nn import FKAN, INCODE, SIREN
 from undula.nn.fkan import gated
 from undula.runtime.threads import workers

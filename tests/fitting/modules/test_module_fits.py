@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import undula
 from undula.config import FitOptions
 from undula.fitting.inputs import read_signal
-from undula.fitting.modules import published, start_module_fit
+from undula.fitting.modules import paper, start_module_fit
 from undula.fitting.problem import Problem
 from undula.fitting.statistics import Statistics
 from undula.nn import FKAN
@@ -46,7 +46,7 @@ def test_stopping_early_does_not_change_the_schedule(image):
     undula.fit(image, **PAPER, epochs=3, progress=lambda status: short.append(status.psnr))
     undula.fit(image, **PAPER, epochs=9, progress=lambda status: long.append(status.psnr))
     assert short == long[:3]
-    assert published.published_schedule("fkan", 10**6, False).rate(250) == pytest.approx(10**-4.5)
+    assert paper.published_schedule("fkan", 10**6, False).rate(250) == pytest.approx(10**-4.5)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_time_budget_alone_ends_the_fit(image, options):
 
 
 def test_a_fit_that_diverges_saves_finite_weights(image, monkeypatch, tmp_path):
-    monkeypatch.setattr(published, "USUAL_RATE", 1e30)
+    monkeypatch.setattr(paper, "USUAL_RATE", 1e30)
     field = undula.fit(image, **PAPER, epochs=50)
     field.save(tmp_path / "a.und")
     assert field.report["epochs"] < 50

@@ -13,9 +13,8 @@ from undula.files import check_output, claiming
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="grey or RGB")
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="OUT.und", help="default: beside the image"
-    )
+    text = "default: beside the image"
+    parser.add_argument("-o", "--output", type=Path, metavar="OUT.und", help=text)
     add_model_flag(parser)
     add_refine_flags(parser)
     parser.add_argument("--size", help="the most bytes to store, such as 20kB")
@@ -45,11 +44,8 @@ def run(args: argparse.Namespace) -> int:
                 progress=lambda done: update(done, "refining"),
             )
             latent.save(output)
-        result = latent.report | {
-            "bytes": output.stat().st_size,
-            "seconds": time.monotonic() - began,
-            "output": str(output),
-        }
+        seconds, stored = time.monotonic() - began, output.stat().st_size
+        result = latent.report | {"bytes": stored, "seconds": seconds, "output": str(output)}
         quality = "exact" if result["psnr"] is None else f"{result['psnr']:.2f} dB"
         sizes = f"{result['latent_size']:,} numbers, {result['bytes']:,} bytes"
         emit(result, f"{output}: {quality}, {sizes}", as_json=args.json)
@@ -57,15 +53,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _outputs(images: list[Path], output: Path | None) -> list[Path]:
-    if output is None:
-        outputs = [image.parent / f"{image.stem}.und" for image in images]
-        if len({path.resolve() for path in outputs}) < len(outputs):
-            raise UndulaError(
-                "Two of the images would share one output; encode them apart with -o."
-            )
-        return outputs
-    if len(images) > 1:
+    if output is not None and len(images) > 1:
         raise UndulaError(f"Got {len(images)} images for one output; leave out -o.")
-    if output.suffix.lower() != ".und":
+    if output is not None and output.suffix.lower() != ".und":
         raise UndulaError(f"{output} does not end in .und; give an output that does.")
-    return [output]
+    outputs = [output or image.parent / f"{image.stem}.und" for image in images]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise UndulaError("Two of the images would share one output; encode them apart with -o.")
+    return outputs

@@ -5,45 +5,28 @@ from dataclasses import asdict
 from pathlib import Path
 
 from undula.cli.console import emit, progress_bar
-from undula.cli.waves.options import (
-    add_data_argument,
-    add_device_flags,
-    add_refine_flags,
-    load_model,
-    report_skipped,
-)
+from undula.cli.waves import options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_data_argument(parser)
-    parser.add_argument(
-        "--model",
-        type=Path,
-        action="append",
-        metavar="MODEL_DIR",
-        help="a trained model; repeat the flag to compare several (default: the bundled one)",
-    )
-    parser.add_argument(
-        "--train-data",
-        type=Path,
-        metavar="DATA",
-        help="order the whole-image DCT by its energy on these images (default: by a power law)",
-    )
+    options.add_data_argument(parser)
+    text = "a trained model; repeat the flag to compare several (default: the bundled one)"
+    parser.add_argument("--model", type=Path, action="append", metavar="MODEL_DIR", help=text)
+    text = "order the whole-image DCT by its energy on these images (default: by a power law)"
+    parser.add_argument("--train-data", type=Path, metavar="DATA", help=text)
     parser.add_argument("--no-baselines", action="store_true", help="score only the models")
-    add_refine_flags(parser)
-    add_device_flags(parser)
+    options.add_refine_flags(parser)
+    options.add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from undula.waves.evaluation.scores import evaluate
+    from undula.waves.evaluation import evaluate
     from undula.waves.photos import Photos
 
     photos = Photos(args.data, cache_bytes=0)
     training_photos = Photos([args.train_data], cache_bytes=0) if args.train_data else None
-    models = {
-        f"Hidden Waves ({folder or 'bundled'})": load_model(folder, args)
-        for folder in args.model or [None]
-    }
+    folders = {f"Hidden Waves ({folder or 'bundled'})": folder for folder in args.model or [None]}
+    models = {name: options.load_model(folder, args) for name, folder in folders.items()}
     with progress_bar("Scoring") as update:
         scores = evaluate(
             photos,
@@ -53,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
             refine_steps=args.refine_steps,
             progress=lambda done: update(done, ""),
         )
-    report_skipped(list(photos.skipped.values()))
+    options.report_skipped(list(photos.skipped.values()))
 
     images = len(photos) - len(photos.skipped)
     width = max(len(score.method) for score in scores)
@@ -62,10 +45,7 @@ def run(args: argparse.Namespace) -> int:
         f"{score.method:{width}}  {score.latent_size:11,}  {score.psnr:5.2f}  {score.ssim:.4f}"
         for score in sorted(scores, key=lambda score: (score.latent_size, score.psnr))
     ]
-    result = asdict(scores[0]) | {
-        "images": images,
-        "skipped": len(photos.skipped),
-        "scores": [asdict(score) for score in scores],
-    }
+    rows = [asdict(score) for score in scores]
+    result = rows[0] | {"images": images, "skipped": len(photos.skipped), "scores": rows}
     emit(result, "\n".join(lines), as_json=args.json)
     return 0

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,23 +18,15 @@ SKIPPED_SHOWN = 5
 
 
 def add_data_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data", nargs="+", type=Path, metavar="DATA", help="folders of images, or .tar shards"
-    )
+    text = "folders of images, or .tar shards"
+    parser.add_argument("data", nargs="+", type=Path, metavar="DATA", help=text)
 
 
 def add_refine_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--refine",
-        action="store_const",
-        const=REFINE_STEPS,
-        default=0,
-        dest="refine_steps",
-        help=f"optimise the initial conditions for each image, in {REFINE_STEPS} steps",
-    )
-    parser.add_argument(
-        "--refine-steps", type=int, default=0, metavar="N", help="the same, in N steps"
-    )
+    text = f"optimise the initial conditions for each image, in {REFINE_STEPS} steps"
+    add = partial(parser.add_argument, dest="refine_steps", default=0)
+    add("--refine", action="store_const", const=REFINE_STEPS, help=text)
+    add("--refine-steps", type=int, metavar="N", help="the same, in N steps")
 
 
 def add_threads_flag(parser: argparse._ActionsContainer) -> None:
@@ -41,16 +34,14 @@ def add_threads_flag(parser: argparse._ActionsContainer) -> None:
 
 
 def add_device_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--device", choices=DEVICES, default="auto", help="auto is CUDA if present, else the CPU"
-    )
+    text = "auto is CUDA if present, else the CPU"
+    parser.add_argument("--device", choices=DEVICES, default="auto", help=text)
     add_threads_flag(parser)
 
 
 def add_model_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--model", type=Path, metavar="MODEL_DIR", help="a trained model (default: the bundled one)"
-    )
+    text = "a trained model (default: the bundled one)"
+    parser.add_argument("--model", type=Path, metavar="MODEL_DIR", help=text)
 
 
 def use_threads(threads: int | None) -> None:

@@ -8,12 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from undula.cli.console import emit, progress_bar, say
 from undula.cli.options import add_flags, given
-from undula.cli.waves.options import (
-    add_data_argument,
-    add_threads_flag,
-    report_skipped,
-    use_threads,
-)
+from undula.cli.waves import options
 from undula.waves.config import PRESETS, Resources
 
 if TYPE_CHECKING:
@@ -21,20 +16,16 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_data_argument(parser)
+    options.add_data_argument(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL_DIR")
-    parser.add_argument(
-        "--preset",
-        choices=PRESETS,
-        default="small",
-        help="the values that other flags override: small (the default) trains on a CPU",
-    )
+    text = "the values that other flags override: small (the default) trains on a CPU"
+    parser.add_argument("--preset", choices=PRESETS, default="small", help=text)
     parser.add_argument("--force", action="store_true", help="replace the run in MODEL_DIR")
     for at, title in enumerate(("model", "training")):
         presets: dict[str, Any] = {name: pair[at] for name, pair in PRESETS.items()}
         add_flags(parser.add_argument_group(title), presets["small"], **presets)
     add_flags(resources := parser.add_argument_group("resources"), Resources, default=Resources())
-    add_threads_flag(resources)
+    options.add_threads_flag(resources)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,9 +34,8 @@ def run(args: argparse.Namespace) -> int:
     changes = given(args, training)
     if changes.keys() & {"steps", "epochs"}:
         changes = {"steps": 0, "epochs": 0} | changes
-    training = replace(training, **changes)
-    resources = Resources(**given(args, Resources))
-    use_threads(args.threads)
+    configs = model, replace(training, **changes), Resources(**given(args, Resources))
+    options.use_threads(args.threads)
 
     from undula.waves.training.trainer import UNFINISHED, train
 
@@ -63,22 +53,14 @@ def run(args: argparse.Namespace) -> int:
             update(record.step / steps, f"step {record.step:,}")
 
         try:
-            result = train(
-                args.data,
-                args.output,
-                model,
-                training,
-                resources,
-                force=args.force,
-                observer=observe,
-            )
+            result = train(args.data, args.output, *configs, force=args.force, observer=observe)
         except KeyboardInterrupt:
             if (aside := args.output / UNFINISHED).is_dir():
                 say(f"undula: The earlier model is kept, and this run is in {aside}.")
                 say("undula: Repeat the command without --force to resume it.")
             raise
     if os.environ.get("RANK", "0") == "0":
-        report_skipped(result.skipped)
+        options.report_skipped(result.skipped)
         emit(
             asdict(result) | {"skipped": len(result.skipped), "output": str(args.output)},
             f"{args.output}: {result.psnr:.2f} dB on {result.held_out} held-out images at step "

@@ -5,15 +5,19 @@ once, and differentiated once: FKAN's Fourier layer on the grid's lines, or INCO
 """
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
+from numba import float32, njit
 from torch import Tensor, nn
 from torch.nn import functional
 
 from undula.fields.tiling import Tiling
-from undula.fitting.modules.gating import fused_gated
+from undula.kernels.compiling import compile_kernel
 from undula.nn import FKAN, INCODE
 from undula.nn.fkan import gated
 from undula.nn.modules import as_components
@@ -25,6 +29,11 @@ MAX_LINES = 4096
 """With more lines than a batch has points, tables of them would cost more than they save."""
 MAX_GUIDE, LEAST_GUIDE_SIDE = 1 << 19, 8
 """The size in samples of what a harmoniser reads. A Kodak image is within it."""
+ONE, LOG_2, LOG2_E = np.float32(1), np.float32(math.log(2)), np.float32(math.log2(math.e))
+SATURATED = np.float32(30)
+"""A sigmoid is within 1e-13 of its limit beyond it."""
+TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in reversed(range(7)))
+FAST = {"contract"}
 
 
 class GridNetwork:
@@ -37,22 +46,18 @@ class GridNetwork:
         self.network, self.shape = network, shape
         self.device = next(network.parameters()).device
         self.chunk = CPU_CHUNK if self.device.type == "cpu" else DEVICE_CHUNK
-        self.lines = [
-            torch.tensor(span.local(np.arange(span.stop)), dtype=torch.float32, device=self.device)
-            for span in Tiling.whole(shape)[0]
-        ]
+        lines = [span.local(np.arange(span.stop)) for span in Tiling.whole(shape)[0]]
+        self.lines = [torch.tensor(line, dtype=torch.float32, device=self.device) for line in lines]
 
     def shared(self, pool: Executor) -> list[Tensor]:
         return []
 
     def outputs(self, indices: list[Tensor], shared: list[Tensor]) -> Tensor:
-        return self.network(self.points(indices), *shared)
+        points = torch.stack([line[i] for line, i in zip(self.lines, indices, strict=True)], 1)
+        return self.network(points, *shared)
 
     def penalty(self, shared: list[Tensor]) -> Tensor | None:
         return None
-
-    def points(self, indices: list[Tensor]) -> Tensor:
-        return torch.stack([line[i] for line, i in zip(self.lines, indices, strict=True)], 1)
 
     @torch.no_grad()
     def predict(self, samples: np.ndarray, pool: Executor) -> np.ndarray:
@@ -142,3 +147,49 @@ def on_grid(network: nn.Module, targets: np.ndarray, shift: np.ndarray) -> GridN
     if isinstance(network, FKAN) and sum(shape) <= MAX_LINES:
         return TabledFKAN(network, shape)
     return GridNetwork(network, shape)
+
+
+@njit(inline="always", error_model="numpy", fastmath=FAST)
+def _sigmoid(x: Any) -> Any:
+    """A call to exp would stop the loop from vectorising, so exp(-x) is 2^n times a polynomial."""
+    x = -min(max(x, -SATURATED), SATURATED)
+    n = np.rint(x * LOG2_E)
+    rest = x - n * LOG_2
+    a, b, c, d, e, f, g = TAYLOR
+    polynomial = g + rest * (f + rest * (e + rest * (d + rest * (c + rest * (b + rest * a)))))
+    power = np.int32((np.int32(n) + 127) << 23).view(np.float32)
+    return ONE / (ONE + power * polynomial)
+
+
+def _gate(values: np.ndarray, slopes: np.ndarray, frequency: Any) -> None:
+    """Replace `values` with their activations."""
+    for i in range(len(values)):
+        h = values[i]
+        gate, rise = _sigmoid(h), _sigmoid((frequency + frequency) * h)
+        tanh = rise + rise - ONE
+        values[i] = (h + tanh) * gate
+        slopes[i] = gate * (ONE + frequency * (ONE - tanh * tanh) + (h + tanh) * (ONE - gate))
+
+
+@cache
+def fused_gated() -> Callable[[Tensor, float], Tensor]:
+    """Compile `gated` and its slope as one pass over memory, where PyTorch takes a dozen.
+
+    It takes float32, may overwrite it, and has first derivatives.
+    """
+    kernel = compile_kernel("gate", _gate, float32[::1], float32[::1], float32, fastmath=FAST)
+
+    class Gated(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, h: Tensor, frequency: float) -> Tensor:
+            # A linear layer's backward needs its input and not its output, so that may go.
+            values = h.detach().contiguous()
+            context.slopes = torch.empty_like(values)
+            kernel(values.numpy().ravel(), context.slopes.numpy().ravel(), frequency)
+            return values
+
+        @staticmethod
+        def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+            return context.slopes.mul_(gradient), None
+
+    return Gated.apply

@@ -1,37 +1,101 @@
 """The paper preset: one network for the whole signal, Adam, and epochs of shuffled samples.
 
 After each epoch the weights are scored on a fixed *probe* of samples, and the best are kept.
-Scoring them on every sample would add a third to the epoch.
+Scoring them on every sample would add a third to the epoch. docs/paper.md gives each setting.
 """
 
+import inspect
 import math
 import time
+from bisect import bisect_right
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from undula.config import FitOptions
+from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.frame import Frame
 from undula.fields.metrics import decibels, iou_of
 from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_threads
 from undula.fitting.modules.gradients import on_grid
-from undula.fitting.modules.published import in_training, published_blueprint, published_schedule
+from undula.fitting.modules.recipes import variant_config
 from undula.fitting.problem import Problem
-from undula.nn.modules import Modules
+from undula.nn.modules import Blueprint, Modules
+from undula.nn.registry import model_class
 from undula.runtime.devices import choose_device
 from undula.runtime.threads import seeded, workers
 from undula.signals import to_values
 
+RATES = {"wire": 5e-3, "incode": 9e-4, "ffn": 1e-3}
+USUAL_RATE = 1e-4
+SHAPE_CONFIGS = {"wire": {"frequency": 10.0, "scale": 40.0}}
+SIZES = ("harmonics", "latent", "hidden", "width")
+"""The arguments that shrink, all in proportion, to meet a budget of parameters."""
 PROBE = 1 << 15
 CHECK_EVERY = 128
 """Steps, where an epoch has more."""
 NEAR = 1.1
 """Within this factor of the goal's error on the probe, every sample is scored."""
+
+
+class Schedule(NamedTuple):
+    epochs: int
+    batch: int
+    first_rate: float
+
+    def rate(self, epoch: int) -> float:
+        """It falls tenfold over the published epochs, however many are run, and then stays."""
+        return self.first_rate * 0.1 ** min(epoch / self.epochs, 1)
+
+
+def published_schedule(model: str, samples: int, occupancy: bool) -> Schedule:
+    rate = RATES.get(model, USUAL_RATE)
+    if occupancy:
+        # WIRE's code takes 200,000 voxels a step. A small grid would get too few steps from that.
+        return Schedule(200, min(max(samples // 96, 4096), 200_000), rate)
+    return Schedule(500, 4096, rate * min(4096 / samples, 1) if model == "wire" else rate)
+
+
+def published_blueprint(problem: Problem, options: FitOptions, occupancy: bool) -> Blueprint:
+    """The network to store: the published one, or the largest like it within `options.params`."""
+    model, description = options.model, problem.frame.description
+    config = variant_config(options) | (SHAPE_CONFIGS.get(model, {}) if occupancy else {})
+    arguments = inspect.signature(model_class(model)).parameters
+    if "complex_output" in arguments and description.components > description.channels:
+        config["complex_output"] = True
+    if "harmoniser" in arguments:
+        config["harmoniser"] = False
+    published = {name: arguments[name].default for name in SIZES if name in arguments}
+
+    def scaled(factor: float) -> Blueprint:
+        sizes = {name: _times(size, factor) for name, size in published.items()}
+        return Blueprint(model, len(description.shape), description.components, config | sizes)
+
+    if options.params is None or scaled(1).size + problem.frame.size <= options.params:
+        return scaled(1)
+    if (least := scaled(0).size + problem.frame.size) > options.params:
+        raise UndulaError(f"params is {options.params}; {model} needs at least {least} here.")
+    room = options.params - problem.frame.size
+    return scaled((bisect_right(range(4096), room, key=lambda n: scaled(n / 4096).size) - 1) / 4096)
+
+
+def in_training(stored: Blueprint) -> Blueprint:
+    """INCODE trains with its harmoniser, of which a field keeps only the four numbers."""
+    if "harmoniser" not in stored.config:
+        return stored
+    return replace(stored, config=stored.config | {"harmoniser": True})
+
+
+def _times(size: Any, factor: float) -> Any:
+    if isinstance(size, int):
+        return max(round(size * factor), 2)
+    return [_times(each, factor) for each in size]
 
 
 class PaperFit:
@@ -108,10 +172,8 @@ class PaperFit:
         truth = self.problem.samples[np.unravel_index(self.probe, description.shape)]
         peaks = self.problem.statistics.by_component(self.problem.peaks)
         squares = np.square((to_values(found) - to_values(truth)) / peaks)
-        error, iou = (
-            float(squares.sum()) / truth.size,
-            iou_of(found, truth) if self.occupancy else None,
-        )
+        error = float(squares.sum()) / truth.size
+        iou = iou_of(found, truth) if self.occupancy else None
         reached = self._reached(weights, error, iou)
         if reached or error <= self.best[0]:
             self.best = (-math.inf if reached else error), weights
@@ -121,10 +183,8 @@ class PaperFit:
     def _reached(self, weights: torch.Tensor, error: float, iou: float | None) -> bool:
         problem, goal, wanted = self.problem, self.problem.goal, self.options.iou
         if iou is not None and wanted and 1 - iou <= NEAR * (1 - wanted):
-            return (
-                iou_of(problem.render(self._field(weights), self.threads), problem.samples)
-                >= wanted
-            )
+            found = problem.render(self._field(weights), self.threads)
+            return iou_of(found, problem.samples) >= wanted
         if goal and error <= NEAR * goal.overall:
             return goal.excess(problem.errors_of(self._field(weights), self.threads)) <= 1
         return False

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from undula.config import FitOptions
-from undula.fitting.architectures import MAX_PARAMETERS
-from undula.fitting.modules.variants import variant_config
+from undula.errors import UndulaError
+from undula.fitting.tiles import MAX_PARAMETERS
 from undula.kernels.network import ARC
 from undula.nn.modules import Blueprint
 
@@ -19,6 +19,14 @@ Config = dict[str, Any]
 HIDDEN_LAYERS = 2
 ONE_AXIS = 8
 """Across axes, later layers make most frequencies by mixing. On one, the first layer must."""
+VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "gated": ("fkan", {"activation": "gated"}),
+    "tanh": ("fkan", {"activation": "tanh"}),
+    "sine": ("fkan", {"activation": "sine"}),
+    "complex": ("wire", {"complex_weights": True}),
+    "gaussian": ("ffn", {"encoding": "gaussian"}),
+}
+"""The model that each belongs to, and the arguments that select it."""
 
 
 def _plain(width: int, axes: int, top: float) -> Config:
@@ -98,3 +106,15 @@ def list_architectures(
         architectures.append(Blueprint(options.model, axes, components, config))
         width = max(round(width * growth), width + 1, 3)
     return architectures
+
+
+def variant_config(options: FitOptions) -> dict[str, Any]:
+    if options.activation is None:
+        return {}
+    model, config = VARIANTS[options.activation]
+    if model != options.model:
+        raise UndulaError(
+            f"The activation {options.activation} belongs to {model}, not to {options.model}; "
+            f"leave it out or choose the model {model}."
+        )
+    return config

@@ -1,29 +1,43 @@
-"""A shape as the input of a fit: checked, put on its grid, and scored afterwards."""
+"""A shape as the input of a fit, and its objective: the volume that its tiles misplace."""
 
 import hashlib
+import math
 import os
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from undula import signals
 from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.field import Field
+from undula.fields.frame import Frame
 from undula.fields.shape import ShapeField, shape_frame
-from undula.fitting.driver import Fit, Progress, complete
+from undula.fields.tiling import Tiling
+from undula.fitting import tuning
+from undula.fitting.allocation import Allocator, InverseLaw
+from undula.fitting.driver import Fit, Progress, choose_threads, complete
+from undula.fitting.executor import Executor
+from undula.fitting.interfaces import Objective, Target
+from undula.fitting.planner import Planner
 from undula.fitting.problem import Problem
-from undula.fitting.shapes.tiled import plan_shape
+from undula.fitting.shapes.sampler import ShapeSampler
+from undula.fitting.sizing import bare_field, check_size, file_size
 from undula.fitting.statistics import Statistics
+from undula.fitting.tiles import Tile, joined, list_architectures
 from undula.formats.meshes import read_shape
 from undula.geometry.mesh import DEFAULT_RESOLUTION, Mesh
-from undula.geometry.narrow_band import band_of_grid, band_of_mesh, coverage
+from undula.geometry.narrow_band import NarrowBand, band_of_grid, band_of_mesh, coverage
 from undula.geometry.solid import Solid
 from undula.geometry.thin_parts import ThinParts
 from undula.geometry.voxels import Voxels
 from undula.signals import Description, Grid, Signal
 
 DEFAULT_IOU = 0.999
+LEAST_SIZE, PILOT_SIZE, USEFUL_SIZE = 100, 300, 700
+"""Parameters of a tile with surface. A budget with less than the last for each gets fewer tiles."""
 
 
 class ShapeInput:
@@ -49,72 +63,140 @@ class ShapeInput:
             digest.update(array.tobytes())
         self.fingerprint = digest.hexdigest()[:24]
 
-    @cached_property
-    def _solid(self) -> Solid | None:
-        return Solid(self.shape.on(self.grid)) if isinstance(self.shape, Mesh) else None
-
-    @cached_property
-    def _thin_parts(self) -> ThinParts | None:
-        return ThinParts(self._solid, self._solid.voxels(self.grid.shape)) if self._solid else None
-
-    @cached_property
-    def voxels(self) -> Voxels:
-        """The occupancy that a fit is scored against."""
-        if not isinstance(self.shape, Mesh):
-            return Voxels.from_dense(self.shape)
-        assert self._thin_parts
-        voxels = self._thin_parts.voxels()
-        if not voxels.count():
-            raise UndulaError(f"{self.name} has no face as large as a cell; raise the resolution.")
-        return voxels
-
     def fit(self, progress: Progress | None, *unused: object) -> Field:
         """A shape is fitted by one process, and from the start: it takes minutes at the most."""
-        return complete(self.start(), self.options, self.fingerprint, self, progress)
+        return complete(self._start(), self.options, self.fingerprint, self, progress)
 
-    def start(self) -> Fit:
-        options, voxels = self.options, self.voxels
-        if not options.fused:
-            return _OccupancyFit(voxels, self.grid, replace(options, iou=self.goal))
-        solid = self._solid
-        band = band_of_mesh(solid, voxels, self._thin_parts) if solid else band_of_grid(voxels)
-        return plan_shape(voxels, band, shape_frame(self.grid), options, self.goal)
+    def _start(self) -> Fit:
+        options, solid = self.options, None
+        if isinstance(self.shape, Mesh):
+            solid = Solid(self.shape.on(self.grid))
+            parts = ThinParts(solid, solid.voxels(self.grid.shape))
+            voxels = parts.voxels()
+        else:
+            voxels = Voxels.from_dense(self.shape)
+        if solid and not voxels.count():
+            raise UndulaError(f"{self.name} has no face as large as a cell; raise the resolution.")
+        self.voxels = voxels
+        """The occupancy that the fit is scored against."""
+        if not options.fused:  # The published protocol: squared errors on the zeros and ones.
+            from undula.fitting.modules import start_module_fit
+
+            description = Description("array", self.grid.shape, 1, None, "bool")
+            signal = Signal(voxels.dense()[..., None], description)
+            options = replace(options, iou=self.goal)
+            problem = Problem.pose(Statistics.take(signal), options)
+            return start_module_fit(problem, options, occupancy=True)
+        band = band_of_mesh(solid, voxels, parts) if solid else band_of_grid(voxels)
+        executor = Executor(options.device, choose_threads(options))
+        objective = MisplacedVolume(voxels, band, shape_frame(self.grid), options, self.goal)
+        return Planner(executor, objective, options)
 
     def excess(self, field: Field) -> float:
         scores = self.assess(field)
         return (1 - min(scores["iou"], scores["coverage"])) / (1 - (self.goal or 1) + 1e-100)
 
-    def correct(self, field: Field) -> Field:
-        return field
+    def correct(self, field: Field) -> ShapeField:
+        """A field of zeros and ones becomes a shape."""
+        if isinstance(field, ShapeField):
+            return field
+        return ShapeField.from_occupancy(field, self.grid)
 
     def assess(self, field: Field) -> dict[str, Any]:
-        assert isinstance(field, ShapeField)
-        voxels = field.voxels(threads=self.options.threads)
+        voxels = self.correct(field).voxels(threads=self.options.threads)
         scores = {"iou": self.voxels.iou(voxels), "coverage": coverage(self.voxels, voxels)}
         return scores | {"reached": self.goal and min(scores.values()) >= self.goal}
 
 
-class _OccupancyFit:
-    """The published protocol, for any model: squared errors on the grid's zeros and ones."""
+def choose_tiling(
+    shape: tuple[int, ...], band: NarrowBand, budget: float, expected: float
+) -> Tiling:
+    """A tile's side grows past 80 cells only if the budget demands it."""
+    side = float(np.clip(max(shape) / 12, 24, 48))
+    while True:
+        counts = tuple(max(1, round(size / side)) for size in shape)
+        tiling = Tiling(shape, counts, tuple(min(1.5, size / 2) for size in shape))
+        needed = 2 * len(tiling) + USEFUL_SIZE * len(tiling.members(band.cells[::7], sort=False))
+        if (needed <= budget and (needed <= expected or side > 80)) or len(tiling) == 1:
+            return tiling
+        side *= 1.1
 
-    rounded = False
 
-    def __init__(self, voxels: Voxels, grid: Grid, options: FitOptions) -> None:
-        from undula.fitting.modules import start_module_fit
+class MisplacedVolume(Objective):
+    """A tile's error is in cells, and falls about in proportion to its size."""
 
-        description = Description("array", grid.shape, 1, None, "bool")
-        problem = Problem.pose(
-            Statistics.take(Signal(voxels.dense()[..., None], description)), options
-        )
-        self._fit: Fit = start_module_fit(problem, options, occupancy=True)
-        self._grid, self.start = grid, self._fit.start
+    schedule = tuning.SHAPES
 
-    @property
-    def epochs(self) -> float:
-        return self._fit.epochs
+    def __init__(
+        self, voxels: Voxels, band: NarrowBand, frame: Frame, options: FitOptions, iou: float | None
+    ) -> None:
+        self.frame, self.options, self.goal, self.has_goal = frame, options, iou, bool(iou)
+        self.volume, self.samples = voxels.count(), math.prod(voxels.shape)
+        self.rounded = options.rounds_weights and bool(options.size or (iou and not options.params))
+        usual = math.inf if options.size else 20_000 + len(band.cells) * (2 if iou else 0.5)
+        budget, affordable, expected = options.params or usual, math.inf, math.inf
+        if options.size:  # The least network takes up to 300 bytes, and a weight about 7 bits.
+            header = file_size(ShapeField(frame, bare_field(frame).model), options)
+            check_size(header + 300, options)
+            affordable = 8 * (options.size - header) / 7
+        if self.rounded and iou:
+            # A loose goal needs few parameters, and few large tiles make better use of them.
+            offset = (1 - iou + 1e-9) * self.volume / len(band.cells)
+            expected = max(len(band.cells) * 0.003 / offset, 8 * USEFUL_SIZE)
+        tiling = choose_tiling(voxels.shape, band, min(budget - frame.size, affordable), expected)
+        self.sampler = ShapeSampler(voxels, band, tiling)
+        cells = np.zeros(len(tiling))
+        for index, record in self.sampler.records.items():
+            cells[index] = len(record.members)
+        self.model, self._active = InverseLaw(tiling, cells**0.6), cells > 0
+        # One sine layer follows a surface better than several do with as many parameters.
+        extents = np.divide(tiling.shape, tiling.counts).tolist()
+        self.architectures = list_architectures(extents, 1, depth=1)
+        sizes = np.array([network.size for network in self.architectures])
+        self.least_level = self._active * min(int(sizes.searchsorted(LEAST_SIZE)), len(sizes) - 1)
+        self.budget = budget - frame.size - len(tiling)
+        if (lacking := sizes[self.least_level].sum() - self.budget) > 0:
+            raise UndulaError(f"params is {budget}; this shape needs at least {budget + lacking}.")
+        self._last_miss, self._cleanings = 1.0, 0
 
-    def run(self, progress: Progress) -> None:
-        self._fit.run(progress)
+    def assemble(self, tiles: Sequence[Tile]) -> ShapeField:
+        return ShapeField(self.frame, joined(self.sampler.tiling, tiles))
 
-    def field(self) -> ShapeField:
-        return ShapeField.from_occupancy(self._fit.field(), self._grid)
+    def pilot(self, allocator: Allocator, affordable: float) -> tuple[np.ndarray, float]:
+        total = min(PILOT_SIZE * self._active.sum(), 0.4 * affordable)
+        return allocator.levels(threshold := allocator.for_size(total, self._active)), threshold
+
+    def target(self, allocator: Allocator, tiles: Sequence[Tile], number: int) -> Target | None:
+        if not self.goal:
+            return Target(0)
+        allowed, miss = 1 - self.goal + 1e-9, 1 - self._iou()
+        if number and miss < 2 * allowed:  # Blending does better than tiles alone.
+            found = self.assemble(tiles).voxels(threads=self.options.threads)
+            if (miss := 1 - self.sampler.voxels.iou(found)) <= allowed:
+                miss = max(miss, 1 - coverage(self.sampler.voxels, found))
+        active, errors = self._active, allocator.measured
+        total = allocator.sizes[allocator.current[active]].sum()
+        # Even if it meets the goal, the pilot's faces are rough.
+        if number and miss <= 1 - self.goal:
+            # A speck costs the goal next to nothing, but it would be seen.
+            chosen, self._cleanings = active.copy(), self._cleanings + 1
+            chosen[active] = [record.strays > 0 for record in self.sampler.records.values()]
+            done = not chosen.any() or self._cleanings > 3
+            return None if done else Target(allocator.for_size(1.1 * total, active), chosen)
+        threshold = allocator.for_size(np.clip((miss / allowed) ** 0.4, 1.1, 2.5) * total, active)
+        chosen = active & ((errors >= errors[active].mean() / 2) | (not number))
+        chosen |= allocator.levels(threshold) > allocator.current
+        # Where little was gained, the rounding may be what is in the way.
+        stuck, self._last_miss = miss > 0.85 * self._last_miss and not self.options.size, miss
+        return Target(threshold, chosen, discount=3 if stuck else 1)
+
+    def rate_weight(self, allocator: Allocator, threshold: float) -> float:
+        return tuning.SHAPE_RATE_WEIGHT
+
+    def estimate(self, error: float) -> dict[str, float | None]:
+        return {"iou": self._iou()}
+
+    def _iou(self) -> float:
+        """If half of the wrong cells are missing and half are extra."""
+        wrong = math.fsum(record.wrong for record in self.sampler.records.values())
+        return float(np.clip(2 * self.volume / (self.volume + wrong / 2) - 1, 0, 1))

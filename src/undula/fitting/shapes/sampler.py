@@ -39,21 +39,6 @@ RATE, ROUNDING_RATE = 0.5, 0.35
 """Factors on the learning rate of images."""
 
 
-def find_patches(tiling: Tiling, cells: np.ndarray) -> dict[int, np.ndarray]:
-    """For each tile that reaches some of these cells, their numbers."""
-    tiles, members = np.zeros(len(cells), np.int64), np.arange(len(cells), dtype=np.int32)
-    for axis, (spans, stride) in enumerate(zip(tiling.spans, tiling.strides, strict=True)):
-        line, at = np.arange(tiling.shape[axis]), cells[members, axis]
-        first = np.searchsorted([span.high for span in spans], line, "right")[at]
-        last = np.searchsorted([span.low for span in spans], line)[at] - 1
-        shared = last > first
-        members = np.concatenate([members, members[shared]])
-        tiles = np.concatenate([tiles + first * stride, (tiles + last * stride)[shared]])
-    order = tiles.argsort(kind="stable")
-    numbers, starts = np.unique(tiles[order], return_index=True)
-    return dict(zip(numbers.tolist(), np.split(members[order], starts[1:]), strict=True))
-
-
 @dataclass
 class Record:
     """How a tile with surface has done so far."""
@@ -110,7 +95,7 @@ class ShapeSampler:
         self.voxels, self.band, self.tiling = voxels, band, tiling
         self.records = {
             index: Record(members, 0, np.zeros(len(members), np.uint8), band.cells[:0])
-            for index, members in find_patches(tiling, band.cells).items()
+            for index, members in tiling.members(band.cells, sort=False).items()
         }
         # Far from the surface, a thinned copy of it gives the distance well enough.
         points = band.cells if band.closest is None else band.closest
@@ -154,9 +139,8 @@ class ShapeSampler:
 
         if task.rate_weight:
             loss = _expected_loss(tile, task.network, training_set) * len(patch.cells)
-            task = task._replace(
-                rate_weight=task.rate_weight * loss / task.network.size, strictness=0
-            )
+            rate_weight = task.rate_weight * loss / task.network.size
+            task = task._replace(rate_weight=rate_weight, strictness=0)
         attempt = prepare(task, training_set, measure, len(patch.cells))
         attempt.job.rates[:] *= ROUNDING_RATE if task.rate_weight else RATE
         return attempt
@@ -177,9 +161,8 @@ class ShapeSampler:
         sizes, fades = np.abs(patch.distances), np.sqrt(patch.shares[patch.at])
         near = NEAR if len(patch.closest) else NEAR_IN_A_GRID
         cell_targets = np.maximum(sizes, CLEARANCE * (1 + record.hard_counts / 2))
-        cell_weights = (
-            LEAST_WEIGHT + 1 / (1 + (sizes / near) ** 2) + HARD_WEIGHT * record.hard_counts
-        )
+        cell_weights = LEAST_WEIGHT + 1 / (1 + (sizes / near) ** 2)
+        cell_weights = cell_weights + HARD_WEIGHT * record.hard_counts
         cell_weights[patch.thin] += THIN_WEIGHT
 
         drawn = rng.integers(patch.truth.shape, size=(len(sizes) // 3 + 200, 3))
@@ -192,19 +175,16 @@ class ShapeSampler:
         cells = np.concatenate([patch.cells, far])
         signs = np.where(patch.truth[tuple(cells.T)], 1, -1)
         points = np.concatenate([cells, patch.closest])
-        targets = np.pad(
-            signs * np.concatenate([cell_targets, far_targets]), (0, len(patch.closest))
-        )
+        targets = signs * np.concatenate([cell_targets, far_targets])
+        targets = np.pad(targets, (0, len(patch.closest)))
         surface_weights = SURFACE_WEIGHT * fades[: len(patch.closest)]
         weights = np.concatenate([cell_weights * fades, far_weights, surface_weights])
 
         # Heavy points come more often rather than more strongly, which keeps the gradient steady.
         copies = (2 * weights / SURFACE_WEIGHT).clip(0.6) * (weights > 0)
         picks = np.repeat(np.arange(len(points)), (copies + rng.random(len(points))).astype(int))
-        angles = patch.angles(points)[:, picks]
-        return scattered_training_set(
-            angles, targets[picks, None], weights[picks] / copies[picks], rng
-        )
+        angles, weights = patch.angles(points)[:, picks], weights[picks] / copies[picks]
+        return scattered_training_set(angles, targets[picks, None], weights, rng)
 
 
 def _expected_loss(tile: Tile, network: Network, training_set: TrainingSet) -> float:
@@ -225,6 +205,5 @@ def _mine_hard_examples(
     record.hard_counts = np.minimum(record.hard_counts + (clearances[patch.at] < CLEARANCE / 5), 20)
     found = np.argwhere((clearances < 0.25) & patch.off_band)
     most = len(patch.cells) // 8 + 50
-    record.hard_cells = np.concatenate(
-        [record.hard_cells[-3 * most :], rng.permutation(found)[:most]]
-    )
+    fresh = rng.permutation(found)[:most]
+    record.hard_cells = np.concatenate([record.hard_cells[-3 * most :], fresh])

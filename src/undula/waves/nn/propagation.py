@@ -147,6 +147,5 @@ class Finola(nn.Module):
         # Rounding errors add up along a walk, so it is never done in half precision.
         with torch.autocast(initial_conditions.device.type, enabled=False):
             matrices = self.matrices()
-            return propagate(
-                initial_conditions.to(matrices.right.dtype), matrices, self.starts, self.shape
-            )
+            origins = initial_conditions.to(matrices.right.dtype)
+            return propagate(origins, matrices, self.starts, self.shape)

@@ -1,4 +1,4 @@
-"""One optimiser step, and the tensors that carry over to the next."""
+"""One optimiser step, in the precision and portions that suit a device, and its tensors."""
 
 import math
 from contextlib import nullcontext
@@ -10,12 +10,36 @@ from torch.nn.parallel import DistributedDataParallel
 from undula.errors import UndulaError
 from undula.nn.soap import SoapOptimiser
 from undula.runtime.processes import Processes
-from undula.waves.config import TrainingConfig
-from undula.waves.devices import choose_micro_batch, choose_precision
+from undula.waves.config import ModelConfig, TrainingConfig
 from undula.waves.model import HiddenWaves
 
+HOST_BYTES = 4 << 30
+"""What one forward and backward pass may take of memory that other programs share."""
+BYTES_PER_MAP_VALUE = 100
+"""Training memory for each number in the paths' maps: the paper preset's 40, and a margin."""
 LOSS_FLOOR = 3e-4
 """Added to a crop's squared error under the logarithm: crops above 35 dB gain no more weight."""
+
+
+def choose_precision(name: str, device: torch.device) -> torch.dtype:
+    """Auto is a half precision only where the hardware computes in it; emulation is far slower."""
+    if name != "auto":
+        return getattr(torch, name)
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):
+        return torch.bfloat16
+    return torch.float32
+
+
+def choose_micro_batch(config: ModelConfig, patches: int, device: torch.device) -> int:
+    """How many crops of `patches` patches should fit in one pass."""
+    budget = HOST_BYTES
+    if device.type == "cuda":
+        budget = torch.cuda.get_device_properties(device).total_memory * 3 // 4
+    values = patches * config.paths * config.map_size**2 * config.channels
+    return max(budget // (BYTES_PER_MAP_VALUE * values), 1)
 
 
 def learning_rate(config: TrainingConfig, step: int, steps: int) -> float:
@@ -32,20 +56,13 @@ class Learner:
     """A model with its optimiser. `micro_batch` crops go through the model at a time."""
 
     def __init__(
-        self,
-        model: HiddenWaves,
-        config: TrainingConfig,
-        processes: Processes,
-        micro_batch: int = 0,
+        self, model: HiddenWaves, config: TrainingConfig, processes: Processes, micro_batch: int = 0
     ) -> None:
-        self.model, self.config, self.device = model, config, processes.device
-        self.micro_batch = micro_batch or choose_micro_batch(
-            model.config, config.crop**2, self.device
-        )
-        self.precision = choose_precision(config.precision, self.device)
-        self.scaler = torch.amp.GradScaler(
-            self.device.type, enabled=self.precision == torch.float16
-        )
+        self.model, self.config = model, config
+        self.device = device = processes.device
+        self.micro_batch = micro_batch or choose_micro_batch(model.config, config.crop**2, device)
+        self.precision = choose_precision(config.precision, device)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)
         self._shared = DistributedDataParallel(model) if processes.count > 1 else None
         decayed = [weight for weight in model.parameters() if weight.ndim > 1]
         others = [weight for weight in model.parameters() if weight.ndim <= 1]
@@ -69,9 +86,8 @@ class Learner:
         errors = []
         for part in parts:
             # Processes exchange gradients once, after the last part.
-            with (
-                self._shared.no_sync() if self._shared and part is not parts[-1] else nullcontext()
-            ):
+            last = part is parts[-1]
+            with self._shared.no_sync() if self._shared and not last else nullcontext():
                 errors.append(self._accumulate(part, len(crops)))
         self.scaler.unscale_(self.optimiser)
         norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip or math.inf)

@@ -21,20 +21,13 @@ from undula.waves.config import ModelConfig, Resources, TrainingConfig
 from undula.waves.model import HiddenWaves
 from undula.waves.photos import Photos
 from undula.waves.pixels import capped_psnr, centre_square, from_bytes, to_bytes
-from undula.waves.training import monitor
+from undula.waves.training import checkpoint
 from undula.waves.training.batches import Batches, split
-from undula.waves.training.checkpoint import (
-    CHECKPOINT,
-    Checkpoint,
-    Record,
-    Validation,
-    read_checkpoint,
-    write_checkpoint,
-)
+from undula.waves.training.checkpoint import CHECKPOINT, Checkpoint, Record, Validation
 from undula.waves.training.learner import Learner, learning_rate
 
 SAMPLE_PHOTOS = 6
-OUTPUTS = (pretrained.WEIGHTS, pretrained.CONFIG, monitor.CURVES, monitor.SAMPLES, monitor.HISTORY)
+OUTPUTS = (pretrained.WEIGHTS, pretrained.CONFIG, *checkpoint.PROGRESS)
 UNFINISHED = "unfinished"
 """The folder in which a run that replaces a model works, so that the model outlives a Ctrl-C."""
 
@@ -80,7 +73,18 @@ def train(
         run.finish(observer if observer and processes.leads else lambda record, steps: None)
         if run.folder != folder:
             run.move_to(folder)
-        return run.result()
+    best, side = run.record.best, model.image_side
+    return TrainingResult(
+        psnr=best.psnr,
+        best_step=best.step,
+        steps=run.steps,
+        parameters=sum(weight.numel() for weight in run.model.parameters()),
+        latent_size=model.latent_size(side, side),
+        images=len(run.photos),
+        held_out=len(run.held_out),
+        skipped=sorted(run.record.skipped.values()),
+        seconds=run.record.seconds,
+    )
 
 
 class _Run:
@@ -107,9 +111,8 @@ class _Run:
         self.learner = Learner(self.model, training, processes, resources.micro_batch)
         settings: dict[str, Any] = asdict(model) | asdict(training)
         settings["precision"] = str(self.learner.precision).removeprefix("torch.")
-        self.record = Record(
-            settings | {"data": photos.fingerprint()}, skipped=dict(photos.skipped)
-        )
+        settings["data"] = photos.fingerprint()
+        self.record = Record(settings, skipped=dict(photos.skipped))
 
     def begin(self, force: bool, claims: ExitStack) -> None:
         """Only the leader looks at the folder, so machines need not share a file system."""
@@ -125,9 +128,9 @@ class _Run:
         if isinstance(found, UndulaError):
             raise found
         if found:
-            self.record = found.record
-            self.learner.restore(found.tensors)
-            self.learner.scaler.load_state_dict(found.record.scaler)
+            self.record, tensors = found
+            self.learner.restore(tensors)
+            self.learner.scaler.load_state_dict(self.record.scaler)
         else:
             self._save()
 
@@ -138,7 +141,7 @@ class _Run:
             with writing(self.folder):
                 self.folder.mkdir(0o700, exist_ok=True)
         if (self.folder / CHECKPOINT).exists() and not force:
-            return read_checkpoint(self.folder / CHECKPOINT, self.record.settings)
+            return checkpoint.read(self.folder / CHECKPOINT, self.record.settings)
         for name in OUTPUTS:
             check_output(self.folder / name, force=force)
             if resumed:
@@ -156,10 +159,8 @@ class _Run:
     def finish(self, observer: Observer) -> None:
         record, count = self.record, self.training.validations
         validations = {math.ceil(self.steps * (index + 1) / count) for index in range(count)}
-        remaining = range(record.step, self.steps)
-        loader = DataLoader(
-            self.batches, batch_size=None, sampler=remaining, num_workers=self.resources.workers
-        )
+        remaining, workers = range(record.step, self.steps), self.resources.workers
+        loader = DataLoader(self.batches, batch_size=None, sampler=remaining, num_workers=workers)
         observer(record, self.steps)
         began = time.monotonic() - record.seconds
         for batch in loader:
@@ -195,26 +196,11 @@ class _Run:
         if processes.leads:
             if record.best.step == record.step:
                 self.model.save_pretrained(self.folder, force=True)
-            monitor.write_progress(self.folder, record, *np.stack(pairs, axis=1))
+            checkpoint.write_progress(self.folder, record, np.stack(pairs, axis=1))
 
     def _save(self) -> None:
         for skipped in self.processes.gather(self.record.skipped):
             self.record.skipped |= skipped
         self.record.scaler = self.learner.scaler.state_dict()
         if self.processes.leads:
-            checkpoint = Checkpoint(self.record, self.learner.tensors())
-            write_checkpoint(self.folder / CHECKPOINT, checkpoint)
-
-    def result(self) -> TrainingResult:
-        config, record = self.model.config, self.record
-        return TrainingResult(
-            psnr=record.best.psnr,
-            best_step=record.best.step,
-            steps=self.steps,
-            parameters=sum(weight.numel() for weight in self.model.parameters()),
-            latent_size=config.latent_size(config.image_side, config.image_side),
-            images=len(self.photos),
-            held_out=len(self.held_out),
-            skipped=sorted(record.skipped.values()),
-            seconds=record.seconds,
-        )
+            checkpoint.write(self.folder / CHECKPOINT, self.record, self.learner.tensors())

@@ -1,7 +1,7 @@
 """`undula waves inspect`: one self-contained HTML page, and its numbers as JSON."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from undula.export.reports import write_page
-from undula.waves.analysis.equations import WaveEquations, exact_generator, wave_equations
-from undula.waves.analysis.solutions import (
-    Residual,
-    grey_latent,
-    interpolate,
-    path_images,
-    residuals,
-    wave_maps,
-)
+from undula.waves import analysis
+from undula.waves.analysis import Residual, WaveEquations
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import capped_psnr, centre_square, from_bytes, to_bytes
 
@@ -29,38 +22,34 @@ WAVES_SHOWN, INTERPOLATIONS = 8, 6
 
 @torch.no_grad()
 def write_report(
-    folder: Path, model: HiddenWaves, title: str, photos: tuple[np.ndarray, np.ndarray]
+    folder: Path, model: HiddenWaves, title: str, photos: Sequence[np.ndarray]
 ) -> dict[str, Any]:
     """Study `model` on two 8-bit RGB photos. Returns what results.json holds."""
-    equations = wave_equations(model)
+    equations = analysis.wave_equations(model)
     squares = np.stack([centre_square(photo, model.config.image_side) for photo in photos])
     with model.evaluating():
         latent = model.encode(from_bytes(squares).to(model.device))
     first, second = latent.split(1)
-    measured = residuals(model, latent, equations)
-    blends = to_bytes(interpolate(model, first, second, INTERPOLATIONS)[:, 0])
+    measured = analysis.residuals(model, latent, equations)
+    blends = to_bytes(analysis.interpolate(model, first, second, INTERPOLATIONS)[:, 0])
     results = {
         "model_hash": model.fingerprint(),
         "config": asdict(model.config),
-        "starts": exact_generator(model).starts,
+        "starts": analysis.exact_generator(model).starts,
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "latent_size": first.numel(),
         "psnr": capped_psnr(squares[0], blends[0, : len(squares[0]), : len(squares[0])]),
         "quadrants": {name: _summary(equations[name], measured.get(name)) for name in equations},
     }
     shown = next(name for name in reversed(equations) if name in measured)
-    write_page(
-        folder,
-        "waves.html",
-        results,
-        title=title,
-        original=squares[0],
-        speeds=_speeds_chart(equations),
-        wave_quadrant=shown,
-        waves=_wave_pictures(model, first, equations[shown]),
-        paths=to_bytes(path_images(model, first)[:, 0]),
-        blends=blends,
-    )
+    pictures = {
+        "original": squares[0],
+        "speeds": _speeds_chart(equations),
+        "waves": _wave_pictures(model, first, equations[shown]),
+        "paths": to_bytes(analysis.path_images(model, first)[:, 0]),
+        "blends": blends,
+    }
+    write_page(folder, "waves.html", results, title=title, wave_quadrant=shown, **pictures)
     return results
 
 
@@ -117,7 +106,8 @@ def _wave_pictures(
     """The strongest waves' speeds and real parts, less those of a plain grey image."""
     if not equations.diagonalisable:
         return []
-    image, grey = wave_maps(model, torch.cat([latent, grey_latent(model, latent)]), equations)
+    latents = torch.cat([latent, analysis.grey_latent(model, latent)])
+    image, grey = analysis.wave_maps(model, latents, equations)
     waves = (image - grey).real
     # Waves of conjugate speeds have the same real part.
     strongest = [k for k in np.argsort(-waves.std((1, 2))) if equations.speeds[k].imag >= 0]

@@ -10,7 +10,7 @@ The filters are defined by their frequency response, which gives them those dela
 orthonormality with them: the transform keeps energy and reconstructs to rounding error.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
@@ -19,8 +19,7 @@ ORDER = 4
 """Of the half-band Butterworth response: the wavelets' vanishing moments."""
 
 
-@dataclass(frozen=True)
-class DualTree:
+class DualTree(NamedTuple):
     lowpass: np.ndarray
     """Real: (..., 2 * height / 2**levels, 2 * width / 2**levels), a tree in each quarter."""
     highpasses: tuple[np.ndarray, ...]
