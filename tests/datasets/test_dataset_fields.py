@@ -44,6 +44,16 @@ def test_values_that_outgrew_their_packing_are_not_clipped(climate):
     )
 
 
+def test_packing_without_a_fill_value_is_kept(climate):
+    source = climate[["q"]].fillna(climate.q.max())
+    source.q.encoding = {
+        key: climate.q.encoding[key] for key in ("dtype", "scale_factor", "add_offset")
+    }
+    found = undula.fit(source, max_error=0).to_xarray()
+    xarray.testing.assert_identical(found, source)
+    assert found.q.encoding["dtype"] == np.int16
+
+
 def test_xarray_renders_only_what_is_asked_for(saved, monkeypatch):
     whole, shapes, sample = undula.open(saved)["q"].render(), [], Field.sample
 

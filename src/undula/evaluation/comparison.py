@@ -60,7 +60,8 @@ def compare(
     """
     if misplaced := options.keys() & NOT_COMPARED:
         raise UndulaError(f"{min(misplaced)} does not apply to a comparison; leave it out.")
-    parsed, paths, folder = FitOptions.parse(options), list(find_inputs(inputs)), Path(output)
+    parsed, folder = FitOptions.parse(options), Path(output)
+    paths = list(find_inputs(inputs, datasets=False))
     names = models.split(",") if isinstance(models, str) else models or MODELS
     contenders = [Contender.parse(name, parsed) for name in dict.fromkeys(map(str.strip, names))]
     # Every input is read and the folder is checked, so that mistakes show before any fit.

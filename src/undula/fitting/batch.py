@@ -6,7 +6,7 @@ from pathlib import Path
 
 from undula.errors import UndulaError
 from undula.files import make_folder
-from undula.formats.datasets import FORMATS, is_store
+from undula.formats.datasets import FORMATS, format_of, is_store
 from undula.formats.dicom import series_of
 from undula.formats.meshes import MESH_SUFFIXES
 from undula.signals import SUFFIXES, stem
@@ -49,13 +49,15 @@ def _inputs_in(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def find_inputs(paths: Paths) -> dict[Path, Path]:
+def find_inputs(paths: Paths, datasets: bool = True) -> dict[Path, Path]:
     """Each file, with its path within the folder that named it. Hidden files are passed over."""
     found: dict[Path, tuple[Path, Path]] = {}
     for path in _listed(paths):
+        path = path.resolve() if path.name in ("", "..") and is_store(path) else path
         inside = {path: Path(path.name)}
         if _is_folder(path):
             inside = {file: file.relative_to(path) for file in _inputs_in(path)}
+            inside = {file: at for file, at in inside.items() if datasets or not format_of(file)}
             if not inside:
                 raise UndulaError(f"{path} holds no file that Undula reads; give another folder.")
         for file, relative in inside.items():

@@ -77,7 +77,8 @@ def _encoded(variable: Any) -> Variable:
             return conventions.encode_cf_variable(variable[block].compute())
 
     def survives(block: Block) -> bool:
-        back = conventions.decode_cf_variable("", encode(block), decode_times=False)
+        (stored := encode(block)).encoding = {}
+        back = conventions.decode_cf_variable("", stored, decode_times=False)
         return np.array_equal(back.values, values[block], equal_nan=True)
 
     with suppress(ValueError):  # As when its two markers differ.

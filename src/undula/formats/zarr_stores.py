@@ -82,6 +82,8 @@ def write_tree(path: Path, tree: Tree) -> None:
         )
     for name, variable in tree.variables.items():
         values, encoding, attributes = variable.values, variable.encoding, dict(variable.attributes)
+        if "ragged" in encoding:
+            raise ValueError(f"the items of {name} differ in length")
         names = tree.axes[name] if encoding.get("named", True) else None
         fill, options = attributes.get("_FillValue"), dict[str, Any]()
         if values.dtype.kind in "iu" and isinstance(fill, float | np.floating) and fill % 1:

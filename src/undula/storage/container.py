@@ -130,7 +130,7 @@ def to_bytes(container: Container, name: object = "The field") -> bytes:
         array = array.astype(array.dtype.newbyteorder("<"), copy=False)
         entry: list[Any] = [key, array.dtype.str, array.shape]
         data = array.tobytes()
-        small = lzma.compress(data, **_LZMA) if len(data) > 64 and _may_shrink(key) else data
+        small = _compress(data) if len(data) > 64 and _may_shrink(key) else data
         if len(small) + 4 < len(data):
             entry, data = [*entry, len(small)], small
         table.append(entry)
@@ -147,6 +147,12 @@ def to_bytes(container: Container, name: object = "The field") -> bytes:
 
 def _dictionary(version: int) -> bytes:
     return _PHRASES + _MORE_PHRASES * (version > 1)
+
+
+def _compress(data: bytes) -> bytes:
+    """Seeking the longest matches saves a tenth on labels and gaps, but takes thrice the time."""
+    effort = {"nice_len": 273} if len(data) <= 1 << 22 else {}
+    return lzma.compress(data, lzma.FORMAT_RAW, filters=[_LZMA["filters"][0] | effort])
 
 
 def _may_shrink(name: str) -> bool:
