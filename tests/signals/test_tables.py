@@ -58,6 +58,8 @@ def test_without_a_header_no_row_is_lost(table, text):
     ("text", "message"),
     [
         ("x,y\n1,2\n\n3,abc\n5,6\n", "Line 4 .* 'abc' in column y"),
+        ("x,y\n#DIV/0!,2\n3,4\n5,6\n", "Line 2 .* '#DIV/0!' in column x"),
+        ("X,Y\nabout 1,2\n3,4\n5,6\n", "Line 2 .* 'about 1' in column x"),
         ("x,y\n1,2\n3,\n", "Line 3 .* no value in column y"),
         ("x,y\n1,2\n3,4,5\n6,7\n", "Line 3 .* 3 cells"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "Line 2 .* 4 cells"),

@@ -223,7 +223,8 @@ def _in_real_units(
     """From (frames, ...). Whole numbers keep one padding value, and in floats it becomes NaN."""
     scalings = {frame.scaling for frame in frames}
     paddings = {frame.get("PixelPaddingValue") for frame in frames}
-    (slope, intercept), dtype = min(scalings), np.dtype(np.float32)
+    slope, intercept = min(scalings)
+    dtype: np.dtype = np.dtype(np.float32)
     if stored.dtype.kind == "f" or stored.itemsize > 2:
         dtype = np.result_type(stored, dtype)
     if (

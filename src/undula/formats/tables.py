@@ -67,9 +67,10 @@ def numbers(table: "DataFrame", names: Sequence[str], *, missing: bool = False) 
     """Columns of a `read_table` as float64 (rows, names). Only with `missing` may cells be NaN."""
     path, decimal, columns = table.attrs["path"], table.attrs["decimal"], []
     for name in names:
-        if name not in table:
+        alike = [name] if name in table else [n for n in table if n.lower() == name.lower()]
+        if len(alike) != 1:
             raise UndulaError(f"{path} has no column {name}; choose from {', '.join(table)}.")
-        cells = table[name]
+        cells = table[alike[0]]
         if cells.dtype.kind in "if":
             column = cells.to_numpy(float)
         else:
@@ -102,7 +103,8 @@ def points_in(
         values = np.array([_number(str(cell), decimal) for cell in table[name][:_SAMPLE]])
         return table[name].dtype.kind in "if" or np.isfinite(values).sum() > np.isinf(values).sum()
 
-    others = [name for name in table if name not in coordinates]
+    taken = [name if name in table else name.lower() for name in coordinates]
+    others = [name for name in table if name not in taken and name.lower() not in taken]
     if not (variables := variables or list(filter(holds_numbers, others))):
         raise UndulaError(f"{path} has no numbers besides its coordinates; add a column of values.")
     if len({*coordinates, *variables}) < len(coordinates) + len(variables):
@@ -205,11 +207,11 @@ def _split_header(rows: list[Row], path: Path) -> tuple[list[str], list[Row]]:
             cells = cells[1:]
         return [cell.strip() for cell in (cells[0].removeprefix("# "), *cells[1:])]
 
-    def merit(at: int) -> tuple[int, int]:
+    def merit(at: int) -> tuple[int, int, int]:
         cells = names_in(sample[at])
         given = sum(map(bool, cells))
-        units = any(cell.startswith(("(", "[")) for cell in cells)
-        return given * (given <= width), -1 if units else at
+        words = sum(cell[:1].isalpha() for cell in cells)  # More than units or a bad row have.
+        return given * (given <= width), words, at
 
     first = next((at for at, cells in enumerate(sample) if is_data(cells)), 1)
     above = [
