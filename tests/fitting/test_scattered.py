@@ -68,3 +68,14 @@ def test_a_lone_outlier_sets_no_scale(point, value):
     field = undula.fit_points(np.r_[POINTS, [point]], np.r_[hills(POINTS), value])
     assert field.report["outliers"] == 1
     assert error(field) < 0.01
+
+
+def test_a_narrow_peak_is_no_outlier():
+    values = np.exp(-300 * np.square(POINTS - 0.5).sum(1))
+    field = undula.fit_points(POINTS, values).numpy()
+    assert np.abs(field(POINTS)[:, 0] - values).max() < 0.05
+
+
+def test_the_goal_holds_at_a_few_points_on_a_fine_grid():
+    points = np.random.default_rng(0).random(5)
+    assert undula.fit_points(points, np.sin(5 * points)).report["reached"]

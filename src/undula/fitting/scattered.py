@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
 from undula.config import FitOptions
@@ -44,6 +45,7 @@ CELLS_PER_POINT, LEAST_CELLS, MOST_CELLS = 3, 1024, 1 << 22
 FINER, PULLS = 4, 24
 """Where the surface misses the points: how many times the cells each of two more tries has, and how
 often each pulls it toward them."""
+NEIGHBOURS = 9
 STORAGE_SHARE = 0.3
 """Of the error allowed at the points, that storing the surface may add."""
 
@@ -95,7 +97,8 @@ class PointInput:
 
         # As a signal with one axis, the samples give the goal and the scale.
         listed = Description("array", (len(samples),), samples.shape[1], 1, samples.dtype.name)
-        statistics = Statistics.take(Signal(samples, listed), outliers=not bounded)
+        spared = samples if bounded else _without_outliers(self.points, Signal(samples, listed))
+        statistics = Statistics.take(Signal(spared, listed), outliers=False)
         self.listed = Problem.pose(statistics, replace(options, max_error=None)).whole()
         self.samples, ordinary = np.asarray(statistics.samples), self.listed.ordinary
         self.known = np.ones(samples.shape, bool) if ordinary is None else ordinary
@@ -107,35 +110,42 @@ class PointInput:
         start, options, threads = time.perf_counter(), self.options, choose_threads(self.options)
         with threadpool_limits(1, "blas"):
             smooth = self._kriged(threads)
-        surface = next(self._pulled(smooth), smooth)
+        pulled = next(self._pulled(smooth), None)
+        # Storage is judged over the grid, and its error may gather where the points are.
+        for share in STORAGE_SHARE / np.array([1, 2, 4, 16]):
+            fit = self._storing(smooth if pulled is None else pulled, share)
+            fit.start = start
+            field = complete(fit, options, self.fingerprint, self, progress)
+            budgeted = options.size or not options.uses_series
+            if field.report["reached"] is not False or pulled is None or budgeted:
+                break
+        if options.max_error is not None and not options.size:
+            self._check_bounds(field(self.points))
+        return field
+
+    def _storing(self, surface: np.ndarray, share: float) -> Fit:
+        options, threads = self.options, choose_threads(self.options)
         description = self._describe(surface)
         statistics = Statistics.take(Signal(description.cast(surface), description), search=False)
         own = replace(options, psnr=None, max_error=None)
         if options.max_error is not None:
-            own = replace(own, max_error=(STORAGE_SHARE * self.bounds).tolist())
+            own = replace(own, max_error=(share * self.bounds).tolist())
         if (goal := self.listed.goal) or (
             options.uses_series and not (options.size or own.max_error)
         ):
             allowed = np.minimum(goal.by_channel, goal.overall) if goal else self.listed.level
-            shares = STORAGE_SHARE**2 * allowed * (self.listed.peaks / statistics.peaks) ** 2
+            shares = share**2 * allowed * (self.listed.peaks / statistics.peaks) ** 2
             own = replace(own, psnr=float(np.clip(-10 * np.log10(shares.min()), 1, 300)))
         if options.size:  # The report names other options than these, and the outliers.
             own = replace(own, size=max(options.size - len(str(options.recipe())), 1))
         problem = Problem.pose(statistics, own, float if options.uses_series else np.float32)
         placed = replace(problem.frame, placement=np.array(self._placement(surface)))
         problem = replace(problem, frame=placed)
-        fit: Fit
         if options.uses_series:
-            fit = SeriesFit(problem, own, ChunkRunner(problem, threads))
-        else:
-            from undula.fitting.tiled import plan_samples
+            return SeriesFit(problem, own, ChunkRunner(problem, threads))
+        from undula.fitting.tiled import plan_samples
 
-            fit = plan_samples(problem, own)
-        fit.start = start
-        field = complete(fit, options, self.fingerprint, self, progress)
-        if options.max_error is not None and not options.size:
-            self._check_bounds(field(self.points))
-        return field
+        return plan_samples(problem, own)
 
     def excess(self, field: Field) -> float:
         return self._excess(field(self.points))
@@ -260,6 +270,20 @@ def _multilinear(indices: np.ndarray, shape: tuple[int, ...]) -> Any:
     weights = np.stack([(1 - np.abs(indices - at)).prod(1) for at in corners], 1)
     cells = np.stack([np.ravel_multi_index(at.T, shape, "clip") for at in corners], 1)
     return banded(weights, cells, math.prod(shape))
+
+
+def _without_outliers(points: np.ndarray, signal: Signal) -> np.ndarray:
+    """NaN for each extreme value that its neighbours do not lead up to, as they do to a peak."""
+    samples, ordinary = np.array(signal.samples), Statistics.take(signal).ordinary
+    if ordinary is None or not (far := ~np.asarray(ordinary) & ~np.isnan(samples)).any():
+        return samples
+    unit, (rows, channels) = points / np.ptp(points, axis=0).clip(1e-300), np.nonzero(far)
+    near = KDTree(unit).query(unit[rows], min(NEIGHBOURS, len(unit)))[1].reshape(len(rows), -1)
+    offsets = np.nan_to_num(np.abs(samples - np.nanmedian(samples.real, 0)))
+    around = (offsets[near, channels[:, None]] * (near != rows[:, None])).max(1)
+    lone = offsets[rows, channels] > 10 * around
+    samples[rows[lone], channels[lone]] = np.nan
+    return samples
 
 
 def _strays(points: np.ndarray) -> np.ndarray:
