@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +15,9 @@ from PIL import Image
 from torch.nn import functional
 
 import undula
+from undula.fields.metrics import deviations, psnr
 
+Result = TypeVar("Result")
 PAPER_PARAMETERS = 436_367
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 
@@ -33,6 +36,25 @@ def saved_fit(source: object, **options: object) -> tuple[undula.Field, dict]:
         fitted.save(path := Path(folder, "field.und"))
         field, size = undula.load(path), path.stat().st_size
     return field, {"seconds": fitted.seconds, "parameters": field.parameter_count, "bytes": size}
+
+
+def timed(work: Callable[[], Result], runs: int = 1) -> tuple[Result, float]:
+    """The result, and the seconds of the quickest run."""
+    seconds = []
+    for _ in range(runs):
+        start, result = time.perf_counter(), work()
+        seconds.append(time.perf_counter() - start)
+    return result, min(seconds)
+
+
+def round_trip(array: np.ndarray, runs: int = 2, **options: object) -> dict:
+    """The seconds from an array to its file, and from that file to an array, and their quality."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "field.und")
+        _, fitting = timed(lambda: undula.fit(array, **options).save(path), runs)
+        back, rendering = timed(lambda: undula.open(path).render(), runs)
+        figures = {"bytes": path.stat().st_size, "fit": fitting, "render": rendering}
+    return figures | {"psnr": psnr(array, back), "max_error": float(deviations(array, back).max())}
 
 
 def each(measure: Callable[[Path], dict], paths: Iterable[Path]) -> dict[str, np.ndarray]:

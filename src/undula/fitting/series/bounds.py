@@ -10,10 +10,9 @@ from undula.kernels.series import encode_plain
 from undula.signals import to_values
 from undula.signals.windows import Block, is_large
 
-USUAL, SPARSE = 0.4, 0.05
-"""A series' first step over its corrections', and the most corrections that suit one term."""
-NOISY, DENSE = 0.25, 0.95
-"""With more terms than this for each value, a coarse step and many corrections may be better."""
+FACTORS = 0.8, 2.0, 30.0
+"""A series' step over its corrections'. Smooth data does best with the first and few corrections,
+noisy data with a later one and many."""
 FINEST = 2.0**-45
 """Of a correction's step, where the signal spans about 1."""
 
@@ -38,40 +37,18 @@ def _counts(problem: Problem, outputs: np.ndarray, box: Block, steps: np.ndarray
     return counts.astype(np.int32, order="C")
 
 
-class Misses:
-    """A series' corrections. Unless it is large, they are coded only once it is chosen."""
-
-    def __init__(self, problem: Problem, series: Series, steps: np.ndarray, threads: int) -> None:
-        self.series, self.steps, self.threads = series, steps, threads
-        layout, large = series.basis.layout, is_large(problem.samples.shape)
-        whole = tuple(slice(0, size) for size in layout.shape)
-        held = None if large else series.samples(whole, threads)
-
-        def of_chunk(chunk: int) -> tuple[np.ndarray | bytes, int]:
-            box = layout.box(chunk)
-            outputs = series.samples(box, 1) if held is None else held[:, *box]
-            counts = _counts(problem, outputs, box, steps)
-            return self._code(chunk, counts) if large else counts, int(np.count_nonzero(counts))
-
-        self._chunks, missed = zip(*in_parallel(of_chunk, range(len(layout)), threads), strict=True)
-        self.count = sum(missed)
-
-    def _code(self, chunk: int, counts: np.ndarray | bytes) -> bytes:
-        if isinstance(counts, bytes):
-            return counts
-        extent = self.series.basis.layout.extent(chunk)
-        return encode_plain(counts.reshape(-1, *extent), correction_blocks(extent))
-
-    def corrected(self) -> Series:
-        series = self.series
-        if not self.count:
-            return series
-        coded = in_parallel(
-            lambda item: self._code(*item), list(enumerate(self._chunks)), self.threads
-        )
-        corrections = Corrections(self.steps, coded, self.count)
-        return Series(series.basis, series.coded(self.threads), series.count, corrections)
-
-
 def corrected(problem: Problem, series: Series, steps: np.ndarray, threads: int) -> Series:
-    return Misses(problem, series, steps, threads).corrected()
+    layout, large = series.basis.layout, is_large(problem.samples.shape)
+    held = None if large else series.samples(tuple(slice(0, n) for n in layout.shape), threads)
+
+    def of_chunk(chunk: int) -> tuple[bytes, int]:
+        box, extent = layout.box(chunk), layout.extent(chunk)
+        outputs = series.samples(box, 1) if held is None else held[:, *box]
+        counts = _counts(problem, outputs, box, steps).reshape(-1, *extent)
+        return encode_plain(counts, correction_blocks(extent)), int(np.count_nonzero(counts))
+
+    coded, missed = zip(*in_parallel(of_chunk, range(len(layout)), threads), strict=True)
+    if not any(missed):
+        return series
+    corrections = Corrections(steps, list(coded), sum(missed))
+    return Series(series.basis, series.coded(threads), series.count, corrections)

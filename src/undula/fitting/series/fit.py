@@ -106,7 +106,7 @@ class SeriesFit:
                 return exact.exact_field(problem, self._interpolation)
             own = self._for_bounds(steps)
             if series and self.excess(self._field(own)) > 1:
-                own = bounds.Misses(problem, series, steps, self.threads).corrected()
+                own = bounds.corrected(problem, series, steps, self.threads)
             series = own
         assert series
         return self._exact(series, self._size(field := self._field(series)) - 1) or field
@@ -184,20 +184,17 @@ class SeriesFit:
         varies = self.problem.frame.scale > 0
         apart, least = self._excerpts.mixing is None, corrections[varies].min(initial=1)
         steps = (corrections if apart else np.full(1, least)).clip(max=1)
-        encoder = self._encoder(bounds.USUAL * steps, portable=True)
-        tried: list[bounds.Misses] = []
-
-        def attempt(factor: np.ndarray) -> tuple[bounds.Misses, np.ndarray]:
+        encoder, best = self._encoder(bounds.FACTORS[0] * steps, portable=True), None
+        for factor in bounds.FACTORS:
             series = encoder.series(np.maximum(factor * steps, encoder.finest))
+            series = bounds.corrected(self.problem, series, corrections, self.threads)
+            size = self._size(self._field(series))
+            if best and size >= best[0]:
+                break
+            best = size, series
             self._tried(None if self.options.size else series)
-            tried[:] = [misses := bounds.Misses(self.problem, series, corrections, self.threads)]
-            return misses, np.array([misses.count / (bounds.SPARSE * series.count + 16)])
-
-        first = np.full(1, bounds.USUAL)
-        found = [solve(attempt, first, (first / 8, first * 4), 4, 0.8) or tried[0]]
-        if found[0].series.count > bounds.NOISY * self.targets.size:
-            found.append(attempt(np.full(1, bounds.DENSE))[0])
-        return min((each.corrected() for each in found), key=lambda s: self._size(self._field(s)))
+        assert best
+        return best[1]
 
     def _exact(self, series: Series, size: int) -> Field | None:
         """The smallest exact field of at most this size, if a quick look finds one."""
