@@ -156,7 +156,7 @@ def test_commands_import_only_what_they_use(photo, tmp_path):
     undula.fit(photo[:32, :32]).render()  # Compiling imports SciPy.
     unused = {
         "fit a.png": "torch skimage matplotlib scipy.sparse scipy.linalg scipy.ndimage "
-        "threadpoolctl rich trimesh undula.fitting.planner",
+        "rich trimesh undula.fitting.planner",
         "info a.und": "torch numba scipy rich",
         "render a.und -o c.png": "torch scipy.sparse scipy.linalg scipy.ndimage skimage "
         "threadpoolctl rich",

@@ -1,15 +1,11 @@
-"""The batched path: on the CPU always, and on each other device that is present."""
-
-from functools import partial
+"""Plain PyTorch: on the CPU always, and on each other device that is present."""
 
 import numpy as np
 import pytest
 import torch
 
 import undula
-from undula.fitting import executor, tiled
 from undula.kernels import fused
-from undula.nn import batched
 from undula.signals import Grid, from_array
 from undula.waves import HiddenWaves
 from undula.waves.latent import LatentImage
@@ -21,27 +17,6 @@ on_each_device = pytest.mark.parametrize(
         for name, found in (("cuda", torch.cuda.is_available()), ("mps", torch.mps.is_available()))
     ],
 )
-
-
-@pytest.mark.parametrize("budget", [{"params": 1500}, {"size": 1500}])
-def test_batches_fit_as_well_as_the_kernel(photo, monkeypatch, budget):
-    options = budget | {"epochs": 100, "threads": 1, "series": False}
-    expected = undula.fit(photo[:64, :96], **options).report["psnr"]
-    monkeypatch.setattr(tiled, "Executor", partial(executor.Executor, batched=True))
-    assert undula.fit(photo[:64, :96], **options).report["psnr"] == pytest.approx(expected, abs=1)
-
-
-def test_batches_are_sized_to_the_memory(photo, monkeypatch):
-    sizes, train = [], batched.train
-    monkeypatch.setattr(
-        batched, "train", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
-    )
-    monkeypatch.setattr(tiled, "Executor", partial(executor.Executor, batched=True))
-    undula.fit(photo, epochs=2, series=False)
-    roomy, sizes[:] = max(sizes), []
-    monkeypatch.setattr(batched, "HOST_BYTES", 4 << 20)
-    undula.fit(photo, epochs=2, series=False)
-    assert max(sizes) < roomy
 
 
 def test_rendering_in_plain_pytorch_gives_the_kernels_values(photo, monkeypatch):

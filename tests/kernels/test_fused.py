@@ -15,10 +15,11 @@ from undula.fields import reference
 from undula.kernels import fused
 from undula.kernels.network import Job, Network, Points, Rounding, TrainingSet
 from undula.kernels.workspace import Workspace
-from undula.nn import batched
 from undula.nn.soap import gram_schmidt
 
-CPU, GO = torch.device("cpu"), np.zeros(1, np.uint8)
+from .twin import Batch, train
+
+GO = np.zeros(1, np.uint8)
 
 
 def make_job(network, split, steps=1, rate=0.01, seed=0, lanes=32):
@@ -98,7 +99,7 @@ def test_gradients_agree(job):
     points, _, rows, lanes = job.training_set
     space = Workspace(job.network, len(points.rows), rows.shape[1], lanes.shape[1])
     fused.train(copy(job), GO, space)
-    batch = batched.Batch([job], CPU)
+    batch = Batch([job])
     matrices = [matrix.requires_grad_() for matrix in batch.matrices]
     gradients = torch.autograd.grad(batch.loss(matrices), matrices)
     for layer, (expected,) in zip(space.layers[:-1], gradients, strict=True):
@@ -115,7 +116,7 @@ def test_gradients_agree(job):
 def test_optimiser_steps_agree(split, steps):
     start = make_job(Network((3, 2), (6, 7, 5), 4), split, steps, rate=0.002, lanes=128)
     ours, twin = copy(start), copy(start)
-    assert fused.train(ours, GO) == batched.train([twin], GO, CPU) == steps
+    assert fused.train(ours, GO) == train(twin) == steps
     moved = np.linalg.norm(twin.weights - start.weights)
     assert np.linalg.norm(ours.weights - twin.weights) < 0.02 * moved
 
@@ -125,7 +126,7 @@ def test_rounding_agrees(steps, noisy_steps):
     plain = make_job(Network((3, 2), (6, 7, 5), 4), 1, steps, rate=0.002, lanes=128)
     start = with_rounding(plain, noisy_steps)
     ours, twin = copy(start), copy(start)
-    fused.train(ours, GO), batched.train([twin], GO, CPU)
+    fused.train(ours, GO), train(twin)
     np.testing.assert_allclose(ours.rounding.step_sizes, twin.rounding.step_sizes, rtol=0.01)
     assert (ours.rounding.step_sizes != start.rounding.step_sizes).any()
     moved = np.linalg.norm(twin.weights - start.weights)
@@ -145,31 +146,10 @@ def test_frozen_weights_lie_on_their_lattice_and_a_rate_weight_makes_them_small(
     assert sizes[1] < sizes[0] / 4
 
 
-def test_a_batched_step_never_asks_the_device_for_a_value():
-    """The meta device has no values, so any such question would raise."""
-    job = with_rounding(make_job(Network((3, 2), (6, 7), 4), 1, 3), 2)
-    batch = batched.Batch([job, copy(job)], torch.device("meta"))
-    state = [batch.clock, *batch.matrices, *batch.optimisers[0].bases, batch.optimisers[0].mean]
-    batch.refresh(), batch.step(observe=True)
-    after = [batch.clock, *batch.matrices, *batch.optimisers[0].bases, batch.optimisers[0].mean]
-    assert all(a is b for a, b in zip(state, after, strict=True))
-
-
 def test_gram_schmidt_gives_the_basis_that_qr_does():
     matrices = torch.randn(3, 9, 9, generator=torch.manual_seed(0))
     products = gram_schmidt(matrices).mT @ torch.linalg.qr(matrices).Q
     torch.testing.assert_close(products.abs(), torch.eye(9).expand(3, 9, 9), atol=1e-4, rtol=0)
-
-
-def test_the_twin_trains_unlike_tiles_together_as_it_does_apart():
-    networks = Network((3, 2), (6, 7, 5), 4), Network((1, 4), (9, 4, 6), 4)
-    starts = [make_job(n, 1, 4 + 3 * i, 0.002, seed=i, lanes=128) for i, n in enumerate(networks)]
-    together = [copy(job) for job in starts]
-    batched.train(together, GO, CPU)
-    for start, padded in zip(starts, together, strict=True):
-        batched.train([alone := copy(start)], GO, CPU)
-        moved = np.linalg.norm(alone.weights - start.weights)
-        assert np.linalg.norm(padded.weights - alone.weights) < 0.02 * moved
 
 
 def test_sines_stay_exact_far_from_zero():

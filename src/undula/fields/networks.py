@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import cached_property, partial
 from importlib import import_module
 from itertools import compress
@@ -14,7 +14,7 @@ import numpy as np
 
 from undula.fields.arrays import Array, add_rows, cast, like, namespace, split, to_numpy
 from undula.fields.model import Model
-from undula.fields.rendering import blend
+from undula.fields.rendering import blend, one_blas_thread
 from undula.fields.tiling import Tiling
 from undula.fields.weights import Layout, PackedWeights, Rounded, weight_arrays
 from undula.signals import Grid
@@ -22,12 +22,6 @@ from undula.signals.windows import Block
 
 CHUNK = 4096
 """Points that go through a network at once, so that its activations stay in the cache."""
-
-
-def one_blas_thread() -> AbstractContextManager[object]:
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(1, "blas")
 
 
 def layout_of(networks: Sequence[Any]) -> Layout:

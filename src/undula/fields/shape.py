@@ -17,9 +17,9 @@ from undula.fields.field import Field, Outputs
 from undula.fields.frame import Frame
 from undula.fields.grids import Region, View
 from undula.fields.model import Contents, Model, read_model
-from undula.fields.networks import Networks, one_blas_thread
+from undula.fields.networks import Networks
 from undula.fields.orders import Orders, axes_of, degree_of, of_degree
-from undula.fields.rendering import default_threads
+from undula.fields.rendering import default_threads, one_blas_thread
 from undula.formats import surfaces
 from undula.geometry.extraction import BLOCK, Surface, extract
 from undula.geometry.mesh import Mesh

@@ -49,8 +49,8 @@ class DistributedExecutor(Executor):
     """The leader's executor."""
 
     def __init__(self, processes: "Processes", threads: int, fingerprint: str) -> None:
-        super().__init__(processes.device.type, threads)
-        self._own, self._processes = Executor(processes.device.type, threads), processes
+        super().__init__(threads)
+        self._own, self._processes = Executor(threads), processes
         self._own.stop, self._fingerprint = self.stop, fingerprint
         self.workers *= processes.count
 

@@ -1,4 +1,4 @@
-"""The tiled FKAN's trainer: it runs tiles' jobs on threads or on a device, against any clock."""
+"""The tiled FKAN's trainer: it runs tiles' jobs on threads, against any clock."""
 
 import math
 import threading
@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from statistics import median
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from undula.fields.coded import encode_matrices
+from undula.fields.rendering import one_blas_thread
 from undula.fitting.samplers import Sampler
 from undula.fitting.tiles import Outcome, Task
 from undula.fitting.tuning import USUAL_SPEED
@@ -41,10 +41,10 @@ class Pacer:
         self._deadline = time.perf_counter() + seconds - min(0.1 * seconds, MARGIN)
         self._waiting_cost, self._waiting = sum(task.cost for task in tasks), len(tasks)
 
-    def claim(self, group: Sequence[Task], most: float) -> float:
-        """The factor on these tasks' steps."""
+    def claim(self, task: Task, most: float) -> float:
+        """The factor on this task's steps."""
         with self._lock:
-            now, cost = time.perf_counter(), sum(task.cost for task in group)
+            now, cost = time.perf_counter(), task.cost
             left, overhead = self._deadline - now, median(self._overheads)
             taken = sum(max(until - now, 0) for until in self._busy_until.values())
             # If overheads would eat the time, it is better to train most tiles than to touch all.
@@ -54,8 +54,8 @@ class Pacer:
             needed = cost * self._seconds / self._cost
             pace = min(max(share, 0) / needed, most)
             self._waiting_cost -= cost
-            self._waiting -= len(group)
-            self._busy_until[threading.get_ident()] = now + pace * needed + overhead * len(group)
+            self._waiting -= 1
+            self._busy_until[threading.get_ident()] = now + pace * needed + overhead
             return pace
 
     def record(self, cost: float, seconds: float, overhead: float) -> None:
@@ -70,52 +70,36 @@ class Executor:
 
     warm_starts = True
 
-    def __init__(self, device: str, threads: int, batched: bool = False) -> None:
-        """On a device other than the CPU, tiles are `batched` and trained by PyTorch."""
-        self._batches = None
-        if batched or device not in ("auto", "cpu"):
-            from undula.nn.batched import Batches
-            from undula.runtime.devices import choose_device
-
-            self._batches = Batches(choose_device(device, fused=True))
-        else:
-            fused.trainer()
+    def __init__(self, threads: int) -> None:
+        fused.trainer()
         fused.evaluator()
         encode_matrices([np.ones((1, 1))])  # The coder also compiles before the clock starts.
-        self.workers = 1 if self._batches else threads
+        self.workers = threads
         self._pacer, self.stop = Pacer(self.workers), np.zeros(1, np.uint8)
         self.start = time.perf_counter()
 
     def run(
         self, tasks: Sequence[Task], sampler: Sampler, seconds: float | None, stretch: bool
     ) -> Generator[list[Outcome], None, None]:
-        def work(group: Sequence[Task]) -> list[Outcome]:
+        def work(task: Task) -> list[Outcome]:
             if self.stop[0]:
                 return []
             start = time.perf_counter()
-            pace = 1 if seconds is None else self._pacer.claim(group, math.inf if stretch else 1)
-            paced = [t._replace(steps=min(max(t.steps * pace // 1, 1), MAX_STEPS)) for t in group]
-            attempts = [sampler.attempt(task) for task in paced]
+            pace = 1 if seconds is None else self._pacer.claim(task, math.inf if stretch else 1)
+            paced = task._replace(steps=min(max(task.steps * pace // 1, 1), MAX_STEPS))
+            job, finish = sampler.attempt(paced)
             prepared = time.perf_counter()
-            if self._batches:
-                self._batches.train([job for job, _ in attempts], self.stop)
-            else:
-                fused.train(attempts[0].job, self.stop)
+            fused.train(job, self.stop)
             training = time.perf_counter() - prepared
-            outcomes = [
-                Outcome(task.number, finish(), len(job.rates))
-                for task, (job, finish) in zip(group, attempts, strict=True)
-            ]
-            overhead = (time.perf_counter() - start - training) / len(group)
-            self._pacer.record(sum(task.cost for task in paced), training, overhead)
-            return outcomes
+            outcome = Outcome(task.number, finish(), len(job.rates))
+            self._pacer.record(paced.cost, training, time.perf_counter() - start - training)
+            return [outcome]
 
         self._pacer.begin(tasks, seconds or 0)
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.workers) as pool:
+        with one_blas_thread(), ThreadPoolExecutor(self.workers) as pool:
             try:
                 for band in bands(tasks, BAND):
-                    size = self._batches.size(sampler.attempt(band[0]).job) if self._batches else 1
-                    for future in as_completed([pool.submit(work, g) for g in bands(band, size)]):
+                    for future in as_completed([pool.submit(work, task) for task in band]):
                         yield future.result()
             except BaseException:
                 self.stop[0] = 1

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.ndimage import map_coordinates
 from scipy.sparse.linalg import LinearOperator, cg
-from threadpoolctl import threadpool_limits
 
+from undula.fields.rendering import one_blas_thread
 from undula.signals.windows import BLOCK_VALUES, Block, Samples, Windowed, blocks
 
 TENSION = 0.15
@@ -59,7 +59,7 @@ def filled(values: Samples, measured: Samples) -> Samples:
 def fill(values: np.ndarray, measured: np.ndarray) -> np.ndarray:
     """Replace `values` (*axes, components) where `measured`, of the same shape, is false."""
     pairs = zip(np.moveaxis(values, -1, 0), np.moveaxis(measured, -1, 0), strict=True)
-    with threadpool_limits(1, "blas"):  # Its threads would only wait on short dot products.
+    with one_blas_thread():  # Its threads would only wait on short dot products.
         return np.stack([_fill(np.where(known, part, 0), known) for part, known in pairs], -1)
 
 

@@ -40,7 +40,7 @@ def plan_samples(
     checkpoint: Checkpoint | None = None,
 ) -> Planner:
     """The tiled FKAN for a signal, ready to run."""
-    executor = executor or Executor(options.device, choose_threads(options))
+    executor = executor or Executor(choose_threads(options))
     objective = SquaredError(problem, options, executor.workers, sampler)
     return Planner(executor, objective, options, checkpoint)
 

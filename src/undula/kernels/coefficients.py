@@ -2,7 +2,7 @@
 
 An adaptive linear filter predicts a number from its neighbours in the block, in the channels before
 and in the blocks before. Their magnitudes tell the context model how far off that is likely to be.
-Magnitudes and predictions are in sixteenths. docs/format.md has the same steps in words.
+Magnitudes and predictions are in sixteenths. docs/format-series.md has the same steps in words.
 """
 
 from typing import Any

@@ -111,7 +111,7 @@ class Description:
 
     @property
     def shares_scale(self) -> bool:
-        """Whether its channels are judged together, as the colours of a picture are."""
+        """Whether its channels are scored together, as the colours of a picture are."""
         bands = self.metadata.get("tiff", {}).get("photometric", "").startswith("minis")
         picture = self.kind in ("image", "video") and not bands
         return self.alpha or np.dtype(self.dtype).itemsize == 1 or picture

@@ -1,5 +1,7 @@
 """Corrections that bring every sample of a series within an error bound."""
 
+import math
+
 import numpy as np
 
 from undula.fields.rendering import in_parallel
@@ -10,9 +12,12 @@ from undula.kernels.series import encode_plain
 from undula.signals import to_values
 from undula.signals.windows import Block, is_large
 
-FACTORS = 0.8, 2.0, 30.0
-"""A series' step over its corrections'. Smooth data does best with the first and few corrections,
-noisy data with a later one and many."""
+USUAL, COARSE, COARSEST = 0.8, 2.0, 6.0
+"""A series' step over its corrections'."""
+SPARSE, DENSE, NOISY = 0.03, 0.5, 0.35
+"""Few and many terms for each value, and many corrections for each term."""
+LEAST_GAIN = 0.98
+"""Many corrections are slower to decode, so they must save this much."""
 FINEST = 2.0**-45
 """Of a correction's step, where the signal spans about 1."""
 
@@ -25,6 +30,15 @@ def correction_steps(problem: Problem, bounds: np.ndarray) -> np.ndarray | None:
     if (steps < FINEST * np.maximum(largest, scale))[scale > 0].any():
         return None
     return np.where(scale, problem.in_outputs(steps), 1)
+
+
+def second_factor(usual: Series) -> float | None:
+    """A coarser step that may give a smaller file than the usual one has."""
+    share = usual.count / (math.prod(usual.shape) * usual.components)
+    misses = usual.corrections.nonzero if usual.corrections else 0
+    if share > DENSE:
+        return COARSEST
+    return COARSE if share < SPARSE or misses > NOISY * usual.count else None
 
 
 def _counts(problem: Problem, outputs: np.ndarray, box: Block, steps: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def _best_filter(parts: list[np.ndarray]) -> tuple[int, Filter]:
 
 
 def may_be_smaller(problem: Problem, size: float) -> bool:
-    """Whether the exact samples could take fewer bytes, judged quickly from excerpts."""
+    """Whether the exact samples could take fewer bytes, estimated quickly from excerpts."""
     parts = _excerpts(problem)
     flat = np.concatenate(parts, None).reshape(-1, parts[0].shape[-1])
     raw = problem.samples.size * flat.itemsize

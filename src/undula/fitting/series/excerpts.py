@@ -11,7 +11,7 @@ from undula.fitting.series.search import choose_layout, coefficients_of, usual_l
 from undula.signals.windows import Block, Samples
 
 WHOLE_VALUES, EXCERPTS, EXCERPT_VALUES = 1 << 20, 4, 1 << 17
-"""A signal of more values is judged by so many excerpts of this size."""
+"""A signal of more values is seen through so many excerpts of this size."""
 MOST_MIXED, LEAST_MIXING_GAIN = 16, 1.5
 """Components are turned to their principal axes if they are few, and that gains so many dB."""
 DEAD_ZONE, ERROR, TERM_BITS = 1.15, 0.3, 3.6

@@ -10,6 +10,7 @@ import numpy as np
 from undula.config import FitOptions
 from undula.fields.field import Field
 from undula.fields.metrics import decibels
+from undula.fields.rendering import one_blas_thread
 from undula.fields.sampled import Interpolation
 from undula.fields.series.layout import LONGEST, LONGEST_LINE
 from undula.fields.series.model import Basis, Series
@@ -37,7 +38,7 @@ RATION, FREE_TERMS, NO_MARGIN = 1.15, 2500, 1e4
 The margin over the noise grows until they suffice. At the last, no step is made finer."""
 FINER_PER_ORDER = 30
 """About how many times finer a step must be for each order of derivatives."""
-NEARLY_EXACT = 0.9
+NEARLY_EXACT = 0.7
 """In distances between two whole values: the step from which the exact samples may cost less."""
 
 
@@ -65,6 +66,7 @@ class SeriesFit:
     def field(self) -> Field:
         return self._best
 
+    @one_blas_thread()
     def run(self, progress: Progress) -> None:
         self._progress, size = progress, self.options.size
         found = self._meet() if self.problem.goal or self.problem.bounds is not None else None
@@ -184,17 +186,19 @@ class SeriesFit:
         varies = self.problem.frame.scale > 0
         apart, least = self._excerpts.mixing is None, corrections[varies].min(initial=1)
         steps = (corrections if apart else np.full(1, least)).clip(max=1)
-        encoder, best = self._encoder(bounds.FACTORS[0] * steps, portable=True), None
-        for factor in bounds.FACTORS:
+        encoder = self._encoder(bounds.USUAL * steps, portable=True)
+
+        def attempt(factor: float) -> Series:
             series = encoder.series(np.maximum(factor * steps, encoder.finest))
-            series = bounds.corrected(self.problem, series, corrections, self.threads)
-            size = self._size(self._field(series))
-            if best and size >= best[0]:
-                break
-            best = size, series
-            self._tried(None if self.options.size else series)
-        assert best
-        return best[1]
+            return bounds.corrected(self.problem, series, corrections, self.threads)
+
+        usual = attempt(bounds.USUAL)
+        self._tried(None if self.options.size else usual)
+        if factor := bounds.second_factor(usual):
+            coarse = attempt(factor)
+            sizes = [self._size(self._field(each)) for each in (usual, coarse)]
+            return coarse if sizes[1] < bounds.LEAST_GAIN * sizes[0] else usual
+        return usual
 
     def _exact(self, series: Series, size: int) -> Field | None:
         """The smallest exact field of at most this size, if a quick look finds one."""

@@ -27,6 +27,7 @@ def solve(
     )
     x, slopes = (sign * np.log(steps)).clip(least, most), np.full(len(steps), abs(power))
     good, bad, before = np.full(len(x), -np.inf), np.full(len(x), np.inf), None
+    steepest = max(2.5, 4 * abs(power))
     best: tuple[Result, np.ndarray] | None = None
     for tries in range(1, 4 * MOST_TRIES):
         result, ratios = attempt(np.exp(sign * x))
@@ -42,7 +43,7 @@ def solve(
         if before is not None:
             moves, rises = x - before[0], y - before[1]
             found = rises / np.where(moves, moves, np.inf)
-            slopes = np.where(np.abs(moves) > 0.01, found.clip(slopes / 4, 2.5), slopes)
+            slopes = np.where(np.abs(moves) > 0.01, found.clip(slopes / 4, steepest), slopes)
         near = passed & (y > -slack)
         ended = (
             near

@@ -88,7 +88,7 @@ class ShapeInput:
             problem = Problem.pose(Statistics.take(signal), options)
             return start_module_fit(problem, options, occupancy=True)
         band = band_of_mesh(solid, voxels, parts) if solid else band_of_grid(voxels)
-        executor = Executor(options.device, choose_threads(options))
+        executor = Executor(choose_threads(options))
         objective = MisplacedVolume(voxels, band, shape_frame(self.grid), options, self.goal)
         return Planner(executor, objective, options)
 

@@ -1,12 +1,6 @@
-"""The kernel's twin in plain PyTorch: its reference, and the path for other devices.
+"""The training kernel in plain PyTorch, as its reference. It pads a batch of tiles with zeros."""
 
-It trains many tiles as one batch, each padded with zeros to the largest. A padded unit reads
-nothing and feeds nothing, so it has no gradient and stays zero. A step reads its number and its
-schedule on the device and changes tensors in place, so the host never waits for it.
-"""
-
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -18,23 +12,17 @@ from undula.kernels import network
 from undula.kernels.network import MOST_EVIDENCE, SOFTNESS, Job
 from undula.nn.soap import Soap, debias, is_due
 
-CATCH_UP_EVERY = 256
-"""Steps that the host may queue on CUDA before it waits, so that a stop takes effect soon."""
 
-HOST_BYTES = 2 << 30
-"""For a batch on a device that shares the host's memory. Any batch is staged on the host."""
-
-
-def _stack(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
+def _stack(arrays: Sequence[np.ndarray]) -> Tensor:
     """Stack arrays, each padded with zeros at its ends. Floats become float32."""
     shape, dtype = np.max([array.shape for array in arrays], axis=0), arrays[0].dtype
     out = np.zeros((len(arrays), *shape), np.float32 if dtype.kind == "f" else dtype)
     for padded, array in zip(out, arrays, strict=True):
         padded[tuple(map(slice, array.shape))] = array
-    return torch.from_numpy(out).to(device)
+    return torch.from_numpy(out)
 
 
-def _matrices(jobs: Sequence[Job], flats: list[np.ndarray], device: torch.device) -> list[Tensor]:
+def _matrices(jobs: Sequence[Job], flats: list[np.ndarray]) -> list[Tensor]:
     """Arrays like the jobs' weights, as a batch for each layer. A bias stays the last row."""
     views = [job.network.matrices(flat) for job, flat in zip(jobs, flats, strict=True)]
     matrices = []
@@ -42,7 +30,7 @@ def _matrices(jobs: Sequence[Job], flats: list[np.ndarray], device: torch.device
         parts = [[m[:-1] for m in group], [m[-1:] for m in group]]
         if index < len(jobs[0].network.harmonics) - 1:
             parts = [list(group)]
-        matrices.append(torch.cat([_stack(part, device) for part in parts], 1))
+        matrices.append(torch.cat([_stack(part) for part in parts], 1))
     return matrices
 
 
@@ -57,10 +45,10 @@ class _Rounder:
             for job in jobs
             if (r := job.rounding)
         ]
-        self.step_size, self.widest, self.size = _stack(facts, units.device).T[..., None, None]
-        self.noise = torch.from_numpy(network.NOISE).to(units.device)
-        self.starts = torch.from_numpy(network.NOISE_STARTS).to(units.device)
-        self.rows, self.columns = (torch.arange(n, device=units.device) for n in units.shape[1:])
+        self.step_size, self.widest, self.size = _stack(facts).T[..., None, None]
+        self.noise = torch.from_numpy(network.NOISE)
+        self.starts = torch.from_numpy(network.NOISE_STARTS)
+        self.rows, self.columns = (torch.arange(n) for n in units.shape[1:])
         self.rows += index * network.LAYER_STRIDE
 
     def perturb(self, weight: Tensor, clock: Tensor, rate: Tensor, radius: Tensor) -> Tensor:
@@ -96,33 +84,33 @@ class _Rounder:
 class Batch:
     """Jobs as tensors. They agree in axes, depth, batch shape and whether they round."""
 
-    def __init__(self, jobs: Sequence[Job], device: torch.device) -> None:
+    def __init__(self, jobs: Sequence[Job]) -> None:
         self.jobs, sets = jobs, [job.training_set for job in jobs]
         self.split, self.axes = len(sets[0].points.rows), len(jobs[0].network.harmonics)
-        self.angles = [_stack([each.points[side] for each in sets], device) for side in (0, 1)]
-        self.targets = _stack([each.targets for each in sets], device)
-        self.rows = _stack([each.row_batches for each in sets], device).long()
-        self.lanes = _stack([each.lane_batches for each in sets], device).long()
-        self.cycles = torch.tensor([len(each.row_batches) for each in sets], device=device)
-        self.tiles = torch.arange(len(jobs), device=device)
+        self.angles = [_stack([each.points[side] for each in sets]) for side in (0, 1)]
+        self.targets = _stack([each.targets for each in sets])
+        self.rows = _stack([each.row_batches for each in sets]).long()
+        self.lanes = _stack([each.lane_batches for each in sets]).long()
+        self.cycles = torch.tensor([len(each.row_batches) for each in sets])
+        self.tiles = torch.arange(len(jobs))
         self.gains = [
-            _stack([j.gains[axis, : j.network.harmonics[axis]].repeat(2) for j in jobs], device)
+            _stack([j.gains[axis, : j.network.harmonics[axis]].repeat(2) for j in jobs])
             for axis in range(self.axes)
         ]
-        self.matrices = _matrices(jobs, [job.weights for job in jobs], device)
+        self.matrices = _matrices(jobs, [job.weights for job in jobs])
         self.optimisers = [Soap(matrix) for matrix in self.matrices]
-        self.layer_rates = _stack([job.layer_rates for job in jobs], device)[..., None, None]
+        self.layer_rates = _stack([job.layer_rates for job in jobs])[..., None, None]
         self.length = max(len(job.rates) for job in jobs)
         corrections = np.array([debias(step) for step in range(self.length)])
         schedules = [
             np.stack([j.rates * corrections[: len(j.rates)], *(j.rounding or ())[-3:]])
             for j in jobs
         ]
-        self.schedule = _stack(schedules, device)
+        self.schedule = _stack(schedules)
         """(tiles, 1 or 4, steps): the rate, and the three schedules of any rounding."""
-        self.clock = torch.zeros(1, dtype=torch.long, device=device)
+        self.clock = torch.zeros(1, dtype=torch.long)
         units = [job.rounding.units for job in jobs if job.rounding]
-        layers = enumerate(_matrices(jobs, units, device) if units else [])
+        layers = enumerate(_matrices(jobs, units) if units else [])
         self.rounders = [_Rounder(jobs, index, layer) for index, layer in layers]
 
     def loss(self, matrices: Sequence[Tensor]) -> Tensor:
@@ -167,7 +155,7 @@ class Batch:
     def write_back(self) -> None:
         views = [job.network.matrices(job.weights) for job in self.jobs]
         for index, group in enumerate(zip(*views, strict=True)):
-            for view, padded in zip(group, self.matrices[index].cpu().numpy(), strict=True):
+            for view, padded in zip(group, self.matrices[index].numpy(), strict=True):
                 view[:] = padded[: len(view), : view.shape[1]]
                 if index >= self.axes - 1:
                     view[-1] = padded[-1, : view.shape[1]]
@@ -177,63 +165,11 @@ class Batch:
                 job.rounding.step_sizes[index] = step_size
 
 
-def _replayed(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """On CUDA, run `work` a few times to warm it up, then record it once and replay the graph."""
-    if device.type != "cuda":
-        return work
-    graph, calls = torch.cuda.CUDAGraph(), 0
-
-    def run() -> None:
-        nonlocal calls
-        calls += 1
-        if calls < 4:
-            return work()
-        if calls == 4:
-            with torch.cuda.graph(graph):
-                work()
-        return graph.replay()
-
-    return run
-
-
-class Batches:
-    """Trains many tiles at once on a device."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-
-    def size(self, job: Job) -> int:
-        """As many tiles like this one as fit in half of the device's free memory."""
-        room, training_set = HOST_BYTES, job.training_set
-        if self.device.type == "cuda":
-            room = min(torch.cuda.mem_get_info(self.device)[0] // 2, 4 * HOST_BYTES)
-        points = training_set.row_batches.shape[1] * training_set.lane_batches.shape[1]
-        needed = sum(part.nbytes for part in training_set[1:]) + 40 * len(job.rates)
-        each = 2 * needed + 32 * points * sum(job.network.widths) + 128 * job.network.size
-        return max(room // each, 1)
-
-    def train(self, jobs: Sequence[Job], stop: np.ndarray) -> None:
-        alike = defaultdict(list)
-        for job in jobs:
-            points, _, rows, lanes = job.training_set
-            alike[len(points.rows), rows.shape[1], lanes.shape[1]].append(job)
-        for batch in alike.values():
-            train(batch, stop, self.device)
-
-
-def train(jobs: Sequence[Job], stop: np.ndarray, device: torch.device) -> int:
-    """Take each job's steps, or fewer if another thread sets `stop[0]`. Returns the most taken."""
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    batch, step = Batch(jobs, device), 0
-    refresh = _replayed(batch.refresh, device)
-    steps = [_replayed(partial(batch.step, observe), device) for observe in (False, True)]
-    while step < batch.length and not stop[0]:
+def train(job):
+    batch = Batch([job])
+    for step in range(batch.length):
         if is_due(step, network.REFRESH_EVERY):
-            refresh()
-        steps[is_due(step, network.OBSERVE_EVERY)]()
-        step += 1
-        if device.type == "cuda" and step % CATCH_UP_EVERY == 0:
-            torch.cuda.synchronize(device)
+            batch.refresh()
+        batch.step(is_due(step, network.OBSERVE_EVERY))
     batch.write_back()
-    return step
+    return batch.length
