@@ -19,12 +19,12 @@ from undula.evaluation.pictures import Gallery, convergence, encode, section, wa
 from undula.evaluation.trials import Contender, Record, dct_trial, digest, run_trial
 from undula.export.reports import PAGE, RESULTS, claiming_report, write_page
 from undula.fields.field import Field
-from undula.fields.shape_metrics import preview
 from undula.files import check_output, make_folder
 from undula.fitting.batch import Paths, find_inputs
 from undula.fitting.driver import Progress, choose_threads
 from undula.fitting.inputs import SignalInput, open_input
 from undula.fitting.problem import Problem
+from undula.shapes import preview
 
 Watch = Callable[[str], AbstractContextManager[Progress | None]]
 """From a trial's label to a context in which it reports its progress."""

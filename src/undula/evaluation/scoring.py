@@ -11,7 +11,6 @@ import numpy as np
 from undula.config.options import parse_names
 from undula.errors import UndulaError
 from undula.evaluation.stored import as_signal, open_stored
-from undula.fields import shape_metrics
 from undula.fields.dataset import Dataset
 from undula.fields.field import without_torch
 from undula.fields.grids import View
@@ -20,6 +19,7 @@ from undula.fitting.inputs import Source, read_mask, read_signal, spread_mask
 from undula.fitting.statistics import Statistics
 from undula.formats.datasets import format_of, open_dataset
 from undula.formats.meshes import is_mesh, is_shape
+from undula.shapes import score as score_shapes
 from undula.signals import Description, Signal
 from undula.signals.conventions import Packing, variable_signal
 
@@ -63,7 +63,7 @@ def score(
     if shapes:
         if mask is not None or channel_axis is not None:
             raise UndulaError("A mask or a channel axis does not apply to shapes; leave it out.")
-        return shape_metrics.score(reference, other)
+        return score_shapes(reference, other)
 
     def read(source: Any, masked: bool) -> Signal:
         if _is_stored(source):
