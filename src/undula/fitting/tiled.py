@@ -23,7 +23,6 @@ from undula.fitting.sizing import bare_field, check_size, file_size
 from undula.fitting.tiles import Tile, joined, list_architectures
 from undula.signals.windows import Samples
 
-Samplers = Callable[[Tiling], GridSampler]
 SAMPLES, SAMPLES_ON_ONE_AXIS = 1024, 256
 """In the smallest tiles."""
 LEAST_PER_TILE = 100
@@ -35,13 +34,12 @@ USEFUL_PER_TILE, MOST_SAMPLES = 250, 1 << 17
 def plan_samples(
     problem: Problem,
     options: FitOptions,
-    sampler: Samplers | None = None,
     executor: Executor | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Planner:
     """The tiled FKAN for a signal, ready to run."""
     executor = executor or Executor(choose_threads(options))
-    objective = SquaredError(problem, options, executor.workers, sampler)
+    objective = SquaredError(problem, options, executor.workers)
     return Planner(executor, objective, options, checkpoint)
 
 
@@ -50,9 +48,7 @@ class SquaredError(Objective):
 
     schedule = tuning.SAMPLES
 
-    def __init__(
-        self, problem: Problem, options: FitOptions, workers: int, sampler: Samplers | None = None
-    ) -> None:
+    def __init__(self, problem: Problem, options: FitOptions, workers: int) -> None:
         self.problem, self.options, self.samples = problem, options, problem.count
         *shape, components = problem.targets.shape
         self.has_goal = bool(problem.goal or problem.bounds is not None)
@@ -81,7 +77,7 @@ class SquaredError(Objective):
         extents = np.divide(shape, tiling.counts).tolist()
         self.architectures = list_architectures(extents, components, 3 + deep)
         self.budget = budget - len(tiling)
-        self.sampler = sampler(tiling) if sampler else GridSampler(problem, tiling)
+        self.sampler = GridSampler(problem, tiling)
 
     def _budget(self, least: int, unlimited: bool) -> float:
         """The parameters beside the frame's, where one tile takes at `least` so many."""
