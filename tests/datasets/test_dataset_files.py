@@ -200,6 +200,24 @@ def test_a_file_that_is_cut_off_gets_one_sentence(cli, climate, name, tmp_path):
     assert name in refusal(cli("fit", source))
 
 
+@pytest.mark.parametrize(
+    ("layout", "kept"),
+    [
+        ({"zarr_format": 2, "compressors": {"id": "blosc"}}, -8),
+        ({"compressors": zarr.codecs.BloscCodec()}, -8),
+        ({"shards": (32, 32)}, 0),
+    ],
+)
+def test_a_cut_chunk_that_zarr_would_decode_is_refused(cli, layout, kept, tmp_path):
+    source = tmp_path / "a.zarr"
+    noise = np.random.default_rng(0).integers(0, 256, (64, 64), np.uint8)
+    zarr.create_array(source, data=noise, chunks=(16, 16), **layout)
+    assert cli("fit", source, "-o", tmp_path / "whole.und").status == 0
+    chunk = source / ("0.0" if "zarr_format" in layout else "c/0/0")
+    chunk.write_bytes(chunk.read_bytes()[:kept])
+    assert "is cut off" in refusal(cli("fit", source))
+
+
 def test_a_missing_library_is_named_with_its_extra(cli, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "netCDF4", None)
     (tmp_path / "a.nc").write_bytes(b"CDF")

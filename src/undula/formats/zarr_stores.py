@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import LocalStore
+from zarr.storage import LocalStore, StorePath
 
 from undula.errors import UndulaError
 from undula.signals.conventions import ome_attributes
@@ -21,6 +21,20 @@ from undula.signals.windows import Windowed
 
 _DIMENSIONS = "_ARRAY_DIMENSIONS"
 _ROOT_ARRAY = "data"
+
+
+class _Chunks(LocalStore):
+    """Zarr takes an empty shard for an absent one, and Blosc reads on past a chunk's end."""
+
+    blosc = False
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        data = await super().get(key, prototype, byte_range)
+        if data is not None:
+            stated = int.from_bytes(data[12:16].to_bytes(), "little") if self.blosc else 0
+            if len(data) < max(stated, 1):
+                raise EOFError(f"its chunk {key} is cut off")
+        return data
 
 
 @contextmanager
@@ -69,7 +83,10 @@ def _variable(path: Path, array: Any, axes: tuple[str, ...] | None) -> Variable:
             )
     encoding["named"] = names is not None and all(names)
     dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype
-    values = Windowed(array.shape, dtype, array.ndim, array.__getitem__)
+    store = _Chunks(path, read_only=True)
+    store.blosc = not array.shards and "Blosc" in repr(array.compressors[-1:])
+    checked: Any = zarr.Array(zarr.AsyncArray(metadata, StorePath(store, array.path)))
+    values = Windowed(array.shape, dtype, array.ndim, checked.__getitem__)
     return Variable(values, tuple(names) if encoding["named"] else axes, attributes, encoding)
 
 
