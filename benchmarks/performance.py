@@ -15,8 +15,10 @@ import kodak
 import llvmlite.binding
 import numba
 import numpy as np
+import queries
 import rates
 import scaling
+import science
 import torch
 
 import undula
@@ -36,16 +38,16 @@ PARTS = {
     part.__name__: part
     for part in (
         machine,
-        *(kodak.default, kodak.equal, kodak.race, kodak.small, kodak.large),
-        *(kodak.upscale, kodak.commands),
-        *(rates.one_bit, rates.photos, rates.volumes, rates.meshes),
-        *(scaling.kernel, scaling.threads, scaling.large_signals),
+        *(science.at_equal_psnr, science.at_equal_bound, science.lossless),
+        *(rates.photos, rates.default, kodak.upscale, queries.points),
+        *(kodak.equal, rates.meshes),
+        *(scaling.kernel, scaling.large_signals),
     )
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="with the folders kodak, volumes and meshes")
+    parser.add_argument("data", type=Path, help="with the folders that the page lists")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     args = parser.parse_args()
     undula.fit(np.random.default_rng(0).random((40, 40)))  # Compiles, if that is still to do.

@@ -1,17 +1,10 @@
-"""Point queries on default fields, beside SciPy's cubic spline.
+"""The part of `performance.py` that sets point queries beside SciPy's cubic spline."""
 
-    python benchmarks/queries.py DATA
-
-DATA has kodak/kodim05.png and volumes/chris_PD.nii.gz. Times are the best of several calls, after
-the first, and SciPy's leave out its prefilter.
-"""
-
-import argparse
 import subprocess
 import sys
 import tempfile
-import time
 import timeit
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -66,12 +59,12 @@ def megabytes(path: Path, by: str) -> str:
     return f"{int(subprocess.check_output(line)) / 1e6:.0f} MB"
 
 
-def measure(source: Path, path: Path, clock: Callable[[], float]) -> str:
+def measure(source: Path, path: Path) -> str:
     undula.fit(source).save(path)
     rows: dict[str, list[str]] = {}
     for count in COUNTS:
         times = {
-            name: min(timeit.repeat(query, timer=clock, number=1, repeat=4 + 200_000 // count))
+            name: min(timeit.repeat(query, number=1, repeat=4 + 200_000 // count))
             for name, query in queries(path, count)
         }
         for name, seconds in times.items():
@@ -83,17 +76,6 @@ def measure(source: Path, path: Path, clock: Callable[[], float]) -> str:
     return table(names, ([name, *cells] for name, cells in rows.items()))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--sources", nargs="+", default=SOURCES, help="within the data folder")
-    parser.add_argument("--cpu-time", action="store_true", help="of all threads, on a busy machine")
-    args = parser.parse_args()
-    clock = time.process_time if args.cpu_time else time.perf_counter
+def points(args: Namespace) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        for name in args.sources:
-            print(measure(args.data / name, Path(folder, "field.und"), clock), end="\n\n")
-
-
-if __name__ == "__main__":
-    main()
+        return "\n\n".join(measure(args.data / name, Path(folder, "a.und")) for name in SOURCES)

@@ -4,18 +4,16 @@ import io
 import json
 import sys
 from argparse import Namespace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
-from harness import IMAGES, each, kodak, pixels, saved_fit, table
+from harness import IMAGES, each, kodak, pixels, round_trip, saved_fit, table
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 from PIL import Image
 
-from undula import signals
-from undula.fields.metrics import peak_of, psnr
+from undula.fields.metrics import psnr
 from undula.formats.meshes import read_shape
 from undula.shapes import Mesh, score
 
@@ -34,7 +32,7 @@ def codec_curve(path: Path, codec: str) -> Curve:
     """In bits a pixel. JPEG gets the better of its two chroma resolutions at each rate."""
     image, curve = pixels(path), []
     for more in ({"subsampling": 2}, {"subsampling": 0}) if codec == "JPEG" else ({},):
-        for quality in (1, 4, 10, 20, 35, 50, 62, 74, 82, 90, 95, 99):
+        for quality in (1, 8, 20, 35, 50, 62, 74, 84, 92, 99):
             Image.fromarray(image).save(
                 file := io.BytesIO(), codec, quality=quality, **CODECS[codec], **more
             )
@@ -72,92 +70,53 @@ def plot(name: str, panels: dict[str, dict[str, Curve]], x: str, y: str) -> None
     figure.savefig(IMAGES / name, dpi=110)
 
 
-def _photo(path: Path, rates: tuple[float, ...], **options: float) -> dict:
-    image, row = pixels(path), {}
-    fits = [saved_fit(image, size=int(rate * image[..., 0].size / 8), **options) for rate in rates]
-    for key in ("bytes", "seconds"):
-        row[key] = [figures[key] for _, figures in fits]
-    row["Undula"] = [psnr(image, field.render()) for field, _ in fits]
-    for codec in CODECS:
-        curve = codec_curve(path, codec)
-        row[codec] = [quality_at(curve, rate) for rate in rates]
-    return row
-
-
-def one_bit(args: Namespace) -> str:
-    names, rows = ["Undula", *CODECS], []
-    for paths, seconds in ((kodak(args.data), 10), (kodak(args.data, 4), 60)):
-        c = each(partial(_photo, rates=(1,), time=seconds), paths)
-        used = f"{c['bytes'].min():,} to {c['bytes'].max():,}"
-        rows.append((len(paths), seconds, used, *(f"{c[name].mean():.2f}" for name in names)))
-    return table(["Images", "Training (s)", "Bytes", *(f"{name} (dB)" for name in names)], rows)
+def _photo(path: Path) -> dict:
+    image = pixels(path)
+    fits = [round_trip(image, 1, size=int(rate * image[..., 0].size / 8)) for rate in RATES]
+    row = {"Undula": [each["psnr"] for each in fits], "seconds": [each["fit"] for each in fits]}
+    return row | {c: [quality_at(codec_curve(path, c), rate) for rate in RATES] for c in CODECS}
 
 
 def photos(args: Namespace) -> str:
     """A codec has no mean at a rate that it cannot reach on every image."""
-    means = {
-        key: c.mean(0) for key, c in each(lambda p: _photo(p, RATES), kodak(args.data, 4)).items()
-    }
-    names = ["Undula", *CODECS]
+    c, names = each(_photo, kodak(args.data)), ["Undula", *CODECS]
+    means = {key: column.mean(0) for key, column in c.items()}
     curves = {name: list(zip(RATES, means[name].tolist(), strict=True)) for name in names}
-    plot("rates-photos.png", {"Every fourth Kodak photograph": curves}, "bits a pixel", "PSNR (dB)")
+    plot("rates-photos.png", {"Kodak photographs": curves}, "bits a pixel", "PSNR (dB)")
     rows = [
         (
             rate,
             *(f"{means[name][i]:.2f}".replace("nan", "") for name in names),
-            f"{means['seconds'][i]:.1f}",
+            f"{np.nanmin(gains):+.2f} to {np.nanmax(gains):+.2f}",
+            f"{means['seconds'][i]:.2f}",
         )
-        for i, rate in enumerate(RATES)
+        for i, (rate, gains) in enumerate(zip(RATES, (c["Undula"] - c["AVIF"]).T, strict=True))
     ]
-    return table(["Bits a pixel", *(f"{name} (dB)" for name in names), "Training (s)"], rows)
+    more = "Over AVIF on one image", "Fitting (s)"
+    return table(["Bits a pixel", *(f"{name} (dB)" for name in names), *more], rows)
 
 
-def volumes(args: Namespace) -> str:
-    rows, panels = [], {}
-    for name in ("chris_PD", "CT_pitch"):
-        signal = signals.read(path := args.data / "volumes" / f"{name}.nii.gz")
-        samples, peak = signal.samples, peak_of(signal.samples)
-        array = np.ascontiguousarray(samples[..., 0], np.float32)
+def default(args: Namespace) -> str:
+    def measure(path: Path) -> dict:
+        ours, plain = (round_trip(pixels(path), 1, **goal) for goal in ({}, {"psnr": 40}))
+        curve = codec_curve(path, "AVIF")
+        bytes_a_bit = pixels(path)[..., 0].size / 8
+        return ours | {"plain": plain["bytes"], "AVIF": size_at(curve, plain["psnr"]) * bytes_a_bit}
 
-        def point(data: bytes, decoded: np.ndarray, signal=signal) -> tuple[float, float]:
-            return len(data) / 1000, psnr(
-                signal.samples, signal.description.cast(decoded[..., None])
-            )
-
-        zfp = [
-            imagecodecs.zfp_encode(array, mode="a", level=2.0**n)
-            for n in np.round(np.log2(peak)) + np.arange(-3, 2)
-        ]
-        sz3 = [
-            imagecodecs.sz3_encode(array, mode="abs", abs=e)
-            for e in peak * np.geomspace(0.008, 0.13, 9)
-        ]
-        fits = {goal: saved_fit(path, psnr=goal) for goal in (35, 40)}
-        bound = round(0.02 * peak, 2)
-        bounded = saved_fit(path, max_error=bound)[1]
-        curves = panels[name] = {
-            "Undula": [
-                (f["bytes"] / 1000, psnr(samples, field.render()[..., None]))
-                for field, f in fits.values()
-            ],
-            "ZFP": [point(data, imagecodecs.zfp_decode(data)) for data in zfp],
-            "SZ3": [
-                point(data, imagecodecs.sz3_decode(data, array.shape, array.dtype)) for data in sz3
-            ],
-        }
-        size, quality = curves["Undula"][1]
-        peers = (f"{size_at(curves[peer], quality):,.0f}" for peer in ("ZFP", "SZ3"))
-        rows.append(
-            (name, f"{quality:.2f} dB", f"{size:,.0f}", *peers, f"{fits[40][1]['seconds']:.0f}")
-        )
-        peers = (
-            imagecodecs.zfp_encode(array, mode="a", level=bound),
-            imagecodecs.sz3_encode(array, mode="abs", abs=bound),
-        )
-        sizes = (f"{n / 1000:,.0f}" for n in (bounded["bytes"], *map(len, peers)))
-        rows.append((name, f"`--max-error {bound:g}`", *sizes, f"{bounded['seconds']:.0f}"))
-    plot("rates-volumes.png", panels, "kB", "PSNR (dB)")
-    return table(["Scan", "Quality", "Undula (kB)", "ZFP (kB)", "SZ3 (kB)", "Training (s)"], rows)
+    c = each(measure, paths := kodak(args.data))
+    rows = {
+        "PSNR (dB)": c["psnr"],
+        "Fitting and saving (s)": c["fit"],
+        "Opening and rendering (s)": c["render"],
+        "Size over the PNG's": c["bytes"] / [path.stat().st_size for path in paths],
+        "Size over that of `--psnr 40`": c["bytes"] / c["plain"],
+        "`--psnr 40`: size over AVIF's": c["plain"] / c["AVIF"],
+    }
+    cells = [
+        (name, *(f"{n:.2f}" for n in np.nanquantile(column, [0.5, 0, 1])))
+        for name, column in rows.items()
+    ]
+    return table(["", "Median", "Least", "Most"], cells)
 
 
 def meshes(args: Namespace) -> str:

@@ -1,4 +1,4 @@
-"""The parts of `performance.py` on the kernel, threads and large signals."""
+"""The parts of `performance.py` on the training kernel and large signals."""
 
 import sys
 import tempfile
@@ -17,7 +17,6 @@ from undula import signals
 from undula.fitting.training_sets import BATCH
 from undula.kernels import fused
 from undula.kernels.network import OBSERVE_EVERY, Job
-from undula.storage.container import to_bytes
 
 
 def product_flops(job: Job) -> float:
@@ -43,7 +42,7 @@ def kernel(args: Namespace) -> str:
     for name, options in (
         ("`--params 436367`", {"params": 436_367, "epochs": 200}),
         ("`--full-precision`", {"full_precision": True}),
-        ("None", {}),
+        ("`--no-series`", {"series": False}),
     ):
         calls = []
 
@@ -53,7 +52,7 @@ def kernel(args: Namespace) -> str:
 
         fused.train = timed
         seconds = sum(
-            undula.fit(path, threads=1, **options).seconds for path in kodak(args.data, 12)
+            undula.fit(path, threads=1, **options).seconds for path in kodak(args.data, 24)
         )
         fused.train = train
         flops, inside = np.sum(calls, 0)
@@ -78,37 +77,21 @@ def kernel(args: Namespace) -> str:
     )
 
 
-def threads(args: Namespace) -> str:
-    fits = {1: [], 2: []}
-    for path in kodak(args.data, 8):
-        for count, fields in fits.items():
-            fields.append(undula.fit(path, threads=count))
-    one, two = (sum(field.seconds for field in fields) for fields in fits.values())
-    files = [[to_bytes(f.to_container(f.report)) for f in fields] for fields in fits.values()]
-    row = (
-        f"{one:.1f} s",
-        f"{two:.1f} s",
-        f"{one / two:.2f}",
-        "yes" if files[0] == files[1] else "no",
-    )
-    return table(["One thread", "Two threads", "Ratio", "Same bytes"], [row])
-
-
 def _signals(data: Path, folder: Path):
     """Each large signal's name, file and goal, made when it is asked for."""
     wide = [image for image in map(pixels, kodak(data)) if image.shape[0] == 512]
     mosaic = np.concatenate([np.concatenate(wide[i : i + 2], 1) for i in (0, 2)])
     np.save(path := folder / "photo.npy", mosaic)
-    yield "1.6 megapixels", path, 30
+    yield "1.6 megapixels", path, 40
     np.save(path, np.tile(mosaic, (5, 2, 1)))
-    yield "The same, ten times", path, 30
+    yield "The same, ten times", path, 40
     np.save(path, Image.fromarray(mosaic).resize((12_288, 8192), Image.BICUBIC))
-    yield "The same, enlarged to 101 megapixels", path, 30
+    yield "The same, enlarged to 101 megapixels", path, 40
     scan = torch.tensor(signals.read(data / "volumes" / "chris_PD.nii.gz").samples[..., 0]).float()
     np.save(
         path, torch.nn.functional.interpolate(scan[None, None], (512,) * 3, mode="trilinear")[0, 0]
     )
-    yield "chris_PD, enlarged to 512³ `float32`", path, 28
+    yield "chris_PD, enlarged to 512³ `float32`", path, 40
 
 
 def large_signals(args: Namespace) -> str:
@@ -119,11 +102,11 @@ def large_signals(args: Namespace) -> str:
             fit = command("fit", path, "-o", stored, "--psnr", goal)
             render = command("render", stored, "-o", back)
             costs = [
-                cell for run in (fit, render) for cell in (f"{run['wall']:.0f} s", run["memory"])
+                cell for run in (fit, render) for cell in (f"{run['wall']:.1f} s", run["memory"])
             ]
-            rows.append((name, f"{fit['psnr']:.2f}", f"{fit['seconds']:.1f} s", *costs))
+            rows.append((name, f"{fit['psnr']:.2f}", *costs))
             print(*rows[-1], file=sys.stderr, flush=True)
     return table(
-        ["Signal", "PSNR (dB)", "Training", "`undula fit`", "Memory", "`undula render`", "Memory"],
+        ["Signal", "PSNR (dB)", "`undula fit`", "Memory", "`undula render`", "Memory"],
         rows,
     )

@@ -5,10 +5,13 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import undula
 from undula.fields import sampled
 from undula.fields.series import model
+from undula.fields.series.chunks import decode_corrections, encode_corrections
 from undula.fitting.series import encoder, runner
 from undula.signals import windows
 
@@ -146,3 +149,11 @@ def test_ctrl_c_carries_a_whole_field_with_a_true_report(plane, options, tmp_pat
     assert field.report["max_error"] == pytest.approx(abs(field.render() - plane).max())
     assert field.report["psnr"] > 25 or "size" in options
     assert path.stat().st_size <= options.get("size", np.inf)
+
+
+@given(st.integers(0, 999), st.sampled_from([0, 0.001, 0.05, 0.9]), st.integers(1, 4))
+def test_few_or_many_corrections_come_back(seed, share, largest):
+    rng, shape = np.random.default_rng(seed), (2, 1, 3, 17, 20)
+    counts = rng.integers(-largest, largest + 1, shape, np.int32) * (rng.random(shape) < share)
+    found = decode_corrections(encode_corrections(counts), 2, np.array(shape[1:]))
+    np.testing.assert_array_equal(found.reshape(shape), counts)

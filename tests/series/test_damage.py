@@ -84,9 +84,16 @@ def use(path):
     shape = field.description.shape
     region = [(0, min(size, 70)) for size in shape]
     assert field.parameter_count >= 0
-    assert np.isfinite(field.render(region=region)).all()
-    assert np.isfinite(field.render(1.5, region=[(0, min(size, 4)) for size in shape])).all()
-    assert not np.isnan(field(np.full(len(shape), 0.3))).any()
+    try:
+        corner = field.render(region=region)
+        enlarged = field.render(1.5, region=[(0, min(size, 4)) for size in shape])
+        value = field(np.full(len(shape), 0.3))
+    except undula.UndulaError as error:
+        assert "correction" in str(error)  # noqa: PT017
+        return False
+    assert np.isfinite(corner).all()
+    assert np.isfinite(enlarged).all()
+    assert not np.isnan(value).any()
     return True
 
 

@@ -271,6 +271,16 @@ def read_blocks(stream, mode, slopes, blocks, components, extent):
 
 
 def read_corrections(data, components, extent):
+    if not (count := int.from_bytes(data[:4], "little")):
+        return read_plain(data[4:], components, extent)
+    out, place = np.zeros(components * math.prod(extent)), 0
+    for number in read_plain(data[4:], 1, (1, 1, 1, count)).ravel().astype(int).tolist():
+        place += abs(number) - 1
+        out[place] += sign(number)
+    return out
+
+
+def read_plain(data, components, extent):
     n = list(extent)
     while math.prod(n) > 2**15:
         n[n.index(max(n))] = (max(n) + 1) // 2

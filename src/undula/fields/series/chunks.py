@@ -5,12 +5,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from undula.errors import UndulaError
 from undula.fields.series.layout import AXES, Layout
 from undula.kernels import range_coder, series
 from undula.kernels.coefficients import SHARP, SMOOTH
 
 CORRECTION_BLOCK = 1 << 15
 """About the samples in a block of corrections."""
+SPARSE = 0.18
+"""Corrections are few if their magnitudes have at most this mean."""
 
 
 class Terms(NamedTuple):
@@ -87,6 +90,34 @@ def correction_blocks(extent: np.ndarray) -> np.ndarray:
         sides[np.argmax(sides)] = (max(sides) + 1) // 2
     starts = np.array(list(itertools.product(*map(range, [0] * AXES, extent, sides))))
     return np.hstack([starts, np.minimum(sides, extent - starts)])
+
+
+def encode_corrections(counts: np.ndarray) -> bytes:
+    """Of a chunk (components, *four axes). If they are few, their distances are coded instead."""
+    places = np.flatnonzero(counts != 0)
+    found = counts.ravel()[places]
+    if not len(places):
+        return b""
+    if np.abs(found).sum(dtype=np.int64) > SPARSE * counts.size:
+        return bytes(4) + series.encode_plain(counts, correction_blocks(np.array(counts.shape[1:])))
+    units = np.abs(found)
+    runs = (np.diff(places.repeat(units), prepend=0) + 1) * np.sign(found).repeat(units)
+    line = np.array([1, 1, 1, len(runs)])
+    coded = series.encode_plain(runs.reshape(1, *line), correction_blocks(line))
+    return len(runs).to_bytes(4, "little") + coded
+
+
+def decode_corrections(data: bytes, components: int, extent: np.ndarray) -> np.ndarray:
+    count, size = int.from_bytes(data[:4], "little"), components * int(extent.prod())
+    if not count:
+        return series.decode_plain(data[4:], (components, *extent), correction_blocks(extent))
+    if count <= size:
+        line = np.array([1, 1, 1, count])
+        runs = series.decode_plain(data[4:], (1, *line), correction_blocks(line)).ravel()
+        places = (np.abs(runs) - 1).cumsum(dtype=np.int64)
+        if runs.all() and places[-1] < size:
+            return np.bincount(places, np.sign(runs), size)
+    raise UndulaError("The file is damaged (a correction lies outside its chunk); copy it again.")
 
 
 def _settings(layout: Layout) -> tuple[int, np.ndarray]:

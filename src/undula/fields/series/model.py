@@ -11,10 +11,9 @@ import numpy as np
 from undula.fields.model import Contents
 from undula.fields.rendering import default_threads, in_parallel
 from undula.fields.sampled import Interpolation, SampledModel
-from undula.fields.series.chunks import Terms, correction_blocks, decode, encode, steps_of
+from undula.fields.series.chunks import Terms, decode, decode_corrections, encode, steps_of
 from undula.fields.series.layout import Layout
 from undula.fields.series.transform import fold_borders, transform
-from undula.kernels.series import decode_plain
 from undula.signals import Description
 from undula.signals.windows import Block, lengths_of, within
 from undula.storage.container import Container
@@ -152,7 +151,7 @@ class Series(SampledModel):
         def correct(chunk: int) -> None:
             if self.corrections and (data := self.corrections.chunks[chunk]):
                 box, extent = layout.box(chunk), layout.extent(chunk)
-                counts = decode_plain(data, (self.components, *extent), correction_blocks(extent))
+                counts = decode_corrections(data, self.components, extent)
                 counts = counts.reshape(-1, *lengths_of(box))[:, *within(block, box)]
                 values[:, *within(box, block)] += counts * self.corrections.steps.reshape(column)
 

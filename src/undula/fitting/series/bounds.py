@@ -5,16 +5,15 @@ import math
 import numpy as np
 
 from undula.fields.rendering import in_parallel
-from undula.fields.series.chunks import correction_blocks
+from undula.fields.series.chunks import encode_corrections
 from undula.fields.series.model import Corrections, Series
 from undula.fitting.problem import Problem
-from undula.kernels.series import encode_plain
 from undula.signals import to_values
 from undula.signals.windows import Block, is_large
 
-USUAL, COARSE, COARSEST = 0.8, 2.0, 6.0
+USUAL, COARSE, FOR_NOISE = 0.7, (2.0,), (4.0, 30.0)
 """A series' step over its corrections'."""
-SPARSE, DENSE, NOISY = 0.03, 0.5, 0.35
+SPARSE, DENSE, MANY = 0.03, 0.1, 0.25
 """Few and many terms for each value, and many corrections for each term."""
 LEAST_GAIN = 0.98
 """Many corrections are slower to decode, so they must save this much."""
@@ -32,13 +31,13 @@ def correction_steps(problem: Problem, bounds: np.ndarray) -> np.ndarray | None:
     return np.where(scale, problem.in_outputs(steps), 1)
 
 
-def second_factor(usual: Series) -> float | None:
-    """A coarser step that may give a smaller file than the usual one has."""
+def coarser_factors(usual: Series, whole: bool) -> tuple[float, ...]:
+    """That may give a smaller file than the usual one. Noise in `whole` numbers often does."""
     share = usual.count / (math.prod(usual.shape) * usual.components)
     misses = usual.corrections.nonzero if usual.corrections else 0
-    if share > DENSE:
-        return COARSEST
-    return COARSE if share < SPARSE or misses > NOISY * usual.count else None
+    if whole and share > DENSE:
+        return FOR_NOISE
+    return COARSE if share < SPARSE or misses > MANY * usual.count else ()
 
 
 def _counts(problem: Problem, outputs: np.ndarray, box: Block, steps: np.ndarray) -> np.ndarray:
@@ -59,7 +58,7 @@ def corrected(problem: Problem, series: Series, steps: np.ndarray, threads: int)
         box, extent = layout.box(chunk), layout.extent(chunk)
         outputs = series.samples(box, 1) if held is None else held[:, *box]
         counts = _counts(problem, outputs, box, steps).reshape(-1, *extent)
-        return encode_plain(counts, correction_blocks(extent)), int(np.count_nonzero(counts))
+        return encode_corrections(counts), int(np.count_nonzero(counts))
 
     coded, missed = zip(*in_parallel(of_chunk, range(len(layout)), threads), strict=True)
     if not any(missed):

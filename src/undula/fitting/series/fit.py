@@ -192,13 +192,14 @@ class SeriesFit:
             series = encoder.series(np.maximum(factor * steps, encoder.finest))
             return bounds.corrected(self.problem, series, corrections, self.threads)
 
-        usual = attempt(bounds.USUAL)
-        self._tried(None if self.options.size else usual)
-        if factor := bounds.second_factor(usual):
-            coarse = attempt(factor)
-            sizes = [self._size(self._field(each)) for each in (usual, coarse)]
-            return coarse if sizes[1] < bounds.LEAST_GAIN * sizes[0] else usual
-        return usual
+        best = attempt(bounds.USUAL)
+        self._tried(None if self.options.size else best)
+        for factor in bounds.coarser_factors(best, self.problem.samples.dtype.kind in "iu"):
+            size = self._size(self._field(coarse := attempt(factor)))
+            if size >= bounds.LEAST_GAIN * self._size(self._field(best)):
+                break
+            best = coarse
+        return best
 
     def _exact(self, series: Series, size: int) -> Field | None:
         """The smallest exact field of at most this size, if a quick look finds one."""
