@@ -40,7 +40,7 @@ PARTS = {
         machine,
         *(science.at_equal_psnr, science.at_equal_bound, science.lossless),
         *(rates.photos, rates.default, kodak.upscale, queries.points),
-        *(kodak.equal, rates.meshes),
+        *(rates.networks, kodak.equal, rates.meshes),
         *(scaling.kernel, scaling.large_signals),
     )
 }

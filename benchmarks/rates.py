@@ -13,7 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 from PIL import Image
 
+import undula
+from undula.config import FitOptions
 from undula.fields.metrics import psnr
+from undula.fitting.inputs import open_input
+from undula.fitting.series.fit import SeriesFit
+from undula.fitting.series.runner import ChunkRunner
+from undula.fitting.sizing import file_size
 from undula.formats.meshes import read_shape
 from undula.shapes import Mesh, score
 
@@ -117,6 +123,28 @@ def default(args: Namespace) -> str:
         for name, column in rows.items()
     ]
     return table(["", "Median", "Least", "Most"], cells)
+
+
+def networks(args: Namespace) -> str:
+    """Whether networks for the structure would make a series' file smaller."""
+    y, x = np.mgrid[-1:1:384j, -1:1:384j]
+    sources = {
+        "Part of `kodim23`": (pixels(kodak(args.data)[22])[64:448, 64:448], 38),
+        "`pressure_384x384`": (np.load(args.data / "science/pressure_384x384.npy"), 50),
+        "A curved, sharp edge": (np.tanh(150 * (np.hypot(x, y) - 0.6 - 0.1 * np.sin(5 * x))), 45),
+    }
+    rows = []
+    for name, (array, goal) in sources.items():
+        options, sizes = FitOptions(psnr=goal), []
+        problem = open_input(array, None, options).pose()
+        for less in (16, 10, 4):
+            structure = undula.fit(array, psnr=goal - less, series=False).numpy()
+            both = SeriesFit(problem, options, ChunkRunner(problem, 1), structure)
+            both.run(lambda _: None)
+            sizes.append(file_size(both.field(), options))
+        alone = [round_trip(array, 1, psnr=goal, series=on)["bytes"] for on in (True, False)]
+        rows.append((name, goal, *(f"{size:,}" for size in (*alone, min(sizes)))))
+    return table(["Data", "PSNR (dB)", "Series", "Networks", "Both"], rows)
 
 
 def meshes(args: Namespace) -> str:
