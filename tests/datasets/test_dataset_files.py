@@ -1,6 +1,7 @@
 """Each format in and out, judged by its own library."""
 
 import json
+import signal
 import sys
 
 import h5py
@@ -216,6 +217,21 @@ def test_a_cut_chunk_that_zarr_would_decode_is_refused(cli, layout, kept, tmp_pa
     chunk = source / ("0.0" if "zarr_format" in layout else "c/0/0")
     chunk.write_bytes(chunk.read_bytes()[:kept])
     assert "is cut off" in refusal(cli("fit", source))
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_ctrl_c_keeps_the_file_that_a_forced_fit_would_replace(names, tmp_path):
+    source, output = tmp_path / "a.npz", tmp_path / "a.und"
+    np.savez(source, a=WAVE, b=WAVE)
+    undula.fit(source, output=output)
+    good = output.read_bytes()
+
+    def interrupt(status):
+        signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        undula.fit(source, variable=list(names), output=output, force=True, progress=interrupt)
+    assert output.read_bytes() == good
 
 
 def test_a_missing_library_is_named_with_its_extra(cli, monkeypatch, tmp_path):
