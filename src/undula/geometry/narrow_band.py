@@ -32,7 +32,7 @@ class NarrowBand(NamedTuple):
 
 def band_of_mesh(solid: Solid, voxels: Voxels, parts: ThinParts | None = None) -> NarrowBand:
     """`voxels` are those of the solid, with its thin `parts` if they are given."""
-    cells = _band_cells(voxels)
+    cells = voxels.surface
     chunks = np.array_split(cells, len(cells) // CHUNK + 1)
     measured = zip(*(_measure(solid, voxels, parts, chunk) for chunk in chunks), strict=True)
     return NarrowBand(cells, *map(np.concatenate, measured))
@@ -43,8 +43,7 @@ def coverage(source: Voxels, other: Voxels) -> float:
 
     A thin part has next to no volume, so IoU does not miss it. This does. It is rounded down.
     """
-    cells = _band_cells(source)
-    lost = cells = cells[source.at(cells)]
+    lost = cells = source.surface[source.at(source.surface)]
     for step in itertools.product((0, -1, 1), repeat=3):
         lost = lost[~other.at(lost + step)]
     return math.floor(1e5 * (len(cells) - len(lost)) / max(len(cells), 1)) / 1e5
@@ -62,11 +61,6 @@ def band_of_grid(voxels: Voxels) -> NarrowBand:
         all_distances.append(signs * (signs * BLUR * ndtri(blurred[at].clip(0, 1))).clip(0.02, 1))
     cells = np.concatenate(all_cells, dtype=np.int32)
     return NarrowBand(cells, np.concatenate(all_distances, dtype=np.float32), None)
-
-
-def _band_cells(voxels: Voxels) -> np.ndarray:
-    found = [corner + np.argwhere(_on_surface(cells)) for corner, cells in voxels.windows(32, 1)]
-    return np.concatenate([np.empty((0, 3), int), *found], dtype=np.int32)
 
 
 def _on_surface(window: np.ndarray) -> np.ndarray:

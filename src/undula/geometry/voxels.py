@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -86,9 +87,12 @@ class Voxels:
 
     def at(self, cells: np.ndarray) -> np.ndarray:
         """The occupancy of whole-numbered cells (n, 3). Those beyond the grid are false."""
-        safe = cells.clip(0, np.subtract(self.shape, 1))
-        bricks, within = np.divmod(safe.T, BRICK)
-        return self.bricks[self.index[tuple(bricks)], *within] & (safe == cells).all(1)
+        brick, within, inside = 0, 0, True
+        for line, size, count in zip(cells.T, self.shape, self.index.shape, strict=True):
+            safe = line.clip(0, size - 1)
+            brick, within = brick * count + safe // BRICK, within * BRICK + (safe & (BRICK - 1))
+            inside = inside & (safe == line)
+        return self.bricks.take(self.index.take(brick).astype(np.intp) * BRICK**3 + within) & inside
 
     def windows(self, side: int, margin: int) -> Iterable[tuple[np.ndarray, np.ndarray]]:
         """Cubes of cells that the surface comes near: the first cell, and a window around each."""
@@ -98,14 +102,40 @@ class Voxels:
             if self.state(low, high) is None:
                 yield np.array(corner), self.window(low, high)
 
+    @cached_property
+    def surface(self) -> np.ndarray:
+        """int32 (n, 3): the cells that differ from one of their six neighbours, brick by brick."""
+        index = np.pad(self.index, 1)
+        beside = [np.roll(index, -step, (0, 1, 2))[1:-1, 1:-1, 1:-1] for step in NEIGHBOURS]
+        places = np.argwhere((self.index > FULL) | (np.array(beside) != self.index).any(0))
+        found = []
+        for group in np.array_split(places, len(places) // 256 + 1):
+            at = tuple(group.T)
+            cells = self.bricks[self.index[at]]
+            differs = np.zeros(cells.shape, bool)
+            for axis in range(3):
+                own, out, all_ = (np.moveaxis(a, axis + 1, 0) for a in (cells, differs, self.bricks))
+                steps = own[1:] != own[:-1]
+                out[1:] |= steps
+                out[:-1] |= steps
+                out[-1] |= own[-1] != all_[0][beside[axis][at]]
+                out[0] |= own[0] != all_[-1][beside[axis + 3][at]]
+            brick, *within = np.unravel_index(np.flatnonzero(differs), differs.shape)
+            band = group[brick] * BRICK + np.stack(within, 1)
+            found.append(band[(band < self.shape).all(1)])
+        return np.concatenate(found, dtype=np.int32)
+
     def count(self) -> int:
-        return int(np.count_nonzero(self.bricks, axis=(1, 2, 3))[self.index].sum())
+        return int(_counts(self.bricks)[self.index].sum())
 
     def iou(self, other: "Voxels") -> float:
         """Intersection over union, with another occupancy of the same grid."""
         pairs = self.index.astype(np.int64) * len(other.bricks) + other.index
         pairs, repeats = np.unique(pairs, return_counts=True)
         mine, theirs = np.divmod(pairs, len(other.bricks))
-        shared = np.count_nonzero(self.bricks[mine] & other.bricks[theirs], axis=(1, 2, 3))
-        intersection = int(shared @ repeats)
+        intersection = int(_counts(self.bricks[mine] & other.bricks[theirs]) @ repeats)
         return intersection / max(self.count() + other.count() - intersection, 1)
+
+
+def _counts(bricks: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(np.packbits(bricks.reshape(len(bricks), -1), 1)).sum(1, np.int64)
