@@ -6,15 +6,18 @@ import pytest
 import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.ndimage import generate_binary_structure, maximum_filter, minimum_filter
 
 from undula.geometry.extraction import extract
 from undula.geometry.mesh import Mesh
 from undula.geometry.narrow_band import band_of_mesh
+from undula.geometry.scanlines import scan
 from undula.geometry.solid import NUDGE, Solid
 from undula.geometry.voxels import Voxels
 from undula.shapes import chamfer
 from undula.signals import Grid
 
+CROSS = generate_binary_structure(3, 1)
 seeds = st.integers(0, 2**32)
 sizes = st.tuples(*[st.sampled_from([1, 2, 7, 16, 31, 32, 35])] * 3)
 
@@ -31,6 +34,9 @@ def test_voxels_agree_with_the_dense_grid(shape, seed):
     window = np.pad(a, 10)[tuple(slice(at + 10, at + 16) for at in low)]
     assert np.array_equal(voxels.window(low, low + 6), window)
     assert np.array_equal(voxels.at(low + np.argwhere(window | True)), window.ravel())
+    padded = np.pad(a, 1)
+    differs = maximum_filter(padded, footprint=CROSS) != minimum_filter(padded, footprint=CROSS)
+    assert sorted(voxels.surface.tolist()) == np.argwhere(differs[1:-1, 1:-1, 1:-1]).tolist()
     assert voxels.state(low, low + 6) == (window.any() if window.any() == window.all() else None)
 
 
@@ -78,13 +84,32 @@ def test_the_octree_finds_what_a_query_of_every_cell_does(seed, cut):
     assert np.array_equal(found[sure], exact[sure] > 0.5)
 
 
+@settings(max_examples=8)
+@given(seeds)
+def test_scanning_finds_the_winding_number_of_parts_that_overlap_and_leave_the_grid(seed):
+    rng, sphere = np.random.default_rng(seed), trimesh.creation.icosphere(1)
+    parts = [sphere.vertices @ rng.normal(0, 9, (3, 3)) + rng.uniform(5, 15, 3) for _ in range(2)]
+    mesh = Mesh(np.concatenate(parts), np.r_[sphere.faces, sphere.faces + len(sphere.vertices)])
+    exact = igl.winding_number(*mesh, np.argwhere(np.ones(shape := (19, 21, 17))).astype(float))
+    assert np.array_equal(scan(mesh, shape).dense().ravel(), np.abs(exact) > 0.5)
+
+
+def test_lines_through_edges_and_corners_cross_once():
+    corners = np.r_[np.eye(3), -np.eye(3)] * [6.5, 6, 6] + 8
+    hull = trimesh.convex.convex_hull(corners)
+    found = scan(Mesh(np.array(hull.vertices), np.array(hull.faces)), (17,) * 3).dense()
+    reach = (np.abs(np.moveaxis(np.indices(found.shape), 0, -1) - 8) / [6.5, 6, 6]).sum(-1)
+    assert found[reach < 0.999].all()
+    assert not found[reach > 1.001].any()
+
+
 def test_queries_follow_the_surface(ball, monkeypatch):
     counts, margins = [], Solid._margins
     monkeypatch.setattr(Solid, "_margins", lambda s, p: counts.append(len(p)) or margins(s, p))
     totals = []
     for resolution in (64, 128):
         grid = Mesh(ball.vertices, ball.faces).grid(resolution)
-        Solid(Mesh(ball.vertices, ball.faces).on(grid)).voxels(grid.shape)
+        Solid(Mesh(ball.vertices, ball.faces[1:]).on(grid)).voxels(grid.shape)  # With a hole.
         totals.append(sum(counts) - sum(totals))
     assert totals[1] < 5 * totals[0]
     assert totals[1] < 0.1 * 128**3

@@ -21,7 +21,7 @@ from undula.fields.networks import Networks
 from undula.fields.orders import Orders, axes_of, degree_of, of_degree
 from undula.fields.rendering import default_threads, one_blas_thread
 from undula.formats import surfaces
-from undula.geometry.extraction import BLOCK, Surface, extract
+from undula.geometry.extraction import Surface, extract
 from undula.geometry.mesh import Mesh
 from undula.geometry.shading import shade
 from undula.geometry.voxels import Voxels
@@ -33,6 +33,8 @@ SOFTNESS = 0.5
 """Occupancy is the logistic function of the distance over this many cells."""
 COARSE = 2.5
 """In cells. On longer edges than this, interpolation does not find the surface."""
+SIDE = 64
+"""Of the blocks that are tested for inside. On smaller ones, Python takes most of the time."""
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 SURFACE_SUFFIXES = (*_PICTURES, *surfaces.WRITERS)
 
@@ -120,15 +122,15 @@ class ShapeField(Field, kind="shape"):
         )
 
         def inside(corner: tuple[int, ...]) -> np.ndarray | None:
-            block = [line[at : at + BLOCK] for line, at in zip(lines, corner, strict=True)]
+            block = [line[at : at + SIDE] for line, at in zip(lines, corner, strict=True)]
             state = sampler.state(block)
             if state is None:
                 return sampler.distances(block) > 0
             return np.broadcast_to(True, [len(line) for line in block]) if state else None
 
         def blocks(pool: ThreadPoolExecutor) -> Iterable[tuple[Sequence[int], np.ndarray]]:
-            corners = itertools.product(*(range(0, size, BLOCK) for size in grid.shape))
-            while group := list(itertools.islice(corners, 256)):
+            corners = itertools.product(*(range(0, size, SIDE) for size in grid.shape))
+            while group := list(itertools.islice(corners, 64)):
                 found = zip(group, pool.map(inside, group), strict=True)
                 yield from ((corner, cells) for corner, cells in found if cells is not None)
 

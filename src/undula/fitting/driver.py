@@ -34,8 +34,10 @@ Progress = Callable[[Status], None]
 class Fit(Protocol):
     start: float
     """`time.perf_counter()` when its clock started, which is after any compiling."""
-    rounded: bool
-    """Whether its weights are rounded already."""
+
+    @property
+    def rounded(self) -> bool:
+        """Whether its weights are rounded already."""
 
     @property
     def epochs(self) -> float: ...

@@ -38,13 +38,14 @@ class Planner:
         self.trainer, self.objective, self.options = trainer, objective, options
         self.checkpoint, self.schedule = checkpoint, objective.schedule
         self.start = trainer.start - (checkpoint.seconds if checkpoint else 0)
-        self.rounded, self.steps, self.rounds = objective.rounded, 0, 0
+        self.steps, self.rounds = 0, 0
         self.sizes = np.array([network.size for network in objective.architectures])
         sampler, least = objective.sampler, objective.architectures[0]
         self.tiles: list[Tile] = [sampler.constant(i, least) for i in range(len(sampler.tiling))]
         self._earlier: dict[int, list[Tile]] = {}
         """Under a size, each tile's earlier states."""
-        self._steps_per_epoch, self._rate_weight = max(objective.samples / BATCH, 1), 0.0
+        batch = BATCH * self.schedule.batch_share
+        self._steps_per_epoch, self._rate_weight = max(objective.samples / batch, 1), 0.0
         self._active = int(np.count_nonzero(objective.least_level)) or len(self.tiles)
         self._fills = not objective.has_goal
         """Whether training takes all the time or epochs given."""
@@ -52,6 +53,11 @@ class Planner:
     @property
     def epochs(self) -> float:
         return self.steps / self._steps_per_epoch
+
+    @property
+    def rounded(self) -> bool:
+        drafts = (tile.network.widths and not len(tile.exponents) for tile in self.tiles)
+        return self.objective.rounded and not any(drafts)
 
     def field(self) -> Field:
         return self.objective.assemble(self._within_size())

@@ -30,6 +30,8 @@ class Schedule(NamedTuple):
     """The share of a size's bits beyond which another round would gain too little."""
     refinements: int = 10
     """The most rounds after which a goal counts as out of reach, unless a budget says go on."""
+    batch_share: float = 1.0
+    """Of the usual points in a step."""
 
 
 SAMPLES = Schedule()
@@ -49,6 +51,11 @@ SHAPES = Schedule(
 )
 """Hard examples gain weight between rounds, so many short ones do best. A tile that the pilot
 leaves out is a hole in the shape."""
+DRAFTED_SHAPES = SHAPES._replace(
+    pilot_steps=1000, goal_steps=1100, rounded_steps=1400, batch_share=0.5
+)
+"""Towards a goal with no budget. Rounds this short gain more from steps than from their points.
+Half a batch also doubles the rate weight's pull, which weights that grew as floats need."""
 
 STAGES = (
     ((1, 1),),

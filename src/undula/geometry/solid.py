@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from undula.geometry.mesh import Mesh, ranks
+from undula.geometry.scanlines import scan
 from undula.geometry.voxels import BRICK, FULL, Voxels
 
 NUDGE = np.array([0.0011, 0.0007, 0.0005])
@@ -71,7 +72,9 @@ class Solid:
         return np.where(faces >= 0, lengths + 0.01, np.inf)
 
     def voxels(self, shape: tuple[int, ...]) -> Voxels:
-        """Walk down an octree, splitting only the cubes that the boundary may cross."""
+        """With holes, it walks an octree, splitting only the cubes that the boundary may cross."""
+        if not len(self._rim_edges):
+            return scan(Mesh(self.mesh.vertices - NUDGE, self._enclosing.faces), shape)
         blank = Voxels.from_blocks(shape, [])
         index, bricks = blank.index, blank.bricks
         corners, side = np.zeros((1, 3), np.int32), max(1 << (max(shape) - 1).bit_length(), BRICK)
@@ -114,11 +117,10 @@ class Solid:
         clear = self.nearest(centres)[0] > radius
         margins = np.zeros(len(corners))
         margins[clear] = self._margins(centres[clear])
-        if len(self._rim_edges):
-            # Away from the faces, the number changes only near the rims of holes, by about the
-            # angle through which the nearest rim is seen to move.
-            squares = self._rim.squared_distance(self.mesh.vertices, self._rim_edges, centres)[0]
-            clear &= np.abs(margins) * (np.sqrt(squares) - radius) > 0.6 * radius
+        # Away from the faces, the number changes only near the rims of holes, by about the
+        # angle through which the nearest rim is seen to move.
+        squares = self._rim.squared_distance(self.mesh.vertices, self._rim_edges, centres)[0]
+        clear &= np.abs(margins) * (np.sqrt(squares) - radius) > 0.6 * radius
         clear &= (margins < 0) | (corners + side <= shape).all(1)
         return clear & (margins > 0), ~clear
 

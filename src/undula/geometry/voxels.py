@@ -114,7 +114,9 @@ class Voxels:
             cells = self.bricks[self.index[at]]
             differs = np.zeros(cells.shape, bool)
             for axis in range(3):
-                own, out, all_ = (np.moveaxis(a, axis + 1, 0) for a in (cells, differs, self.bricks))
+                own, out, all_ = (
+                    np.moveaxis(a, axis + 1, 0) for a in (cells, differs, self.bricks)
+                )
                 steps = own[1:] != own[:-1]
                 out[1:] |= steps
                 out[:-1] |= steps

@@ -38,6 +38,25 @@ from undula.signals import Description, Grid, Signal
 DEFAULT_IOU = 0.999
 LEAST_SIZE, PILOT_SIZE, USEFUL_SIZE = 100, 300, 700
 """Parameters of a tile with surface. A budget with less than the last for each gets fewer tiles."""
+MOST_DRAFTS = 3
+"""Rounds in floats after the pilot."""
+GAIN = 1.45
+"""The factor by which a round after the first draft cuts the miss, even if no tile grows."""
+
+
+class Scores:
+    """Of fields against an occupancy. The last is kept, as a fit ends on one that it has scored."""
+
+    def __init__(self, voxels: Voxels, threads: int | None) -> None:
+        self.voxels, self._threads = voxels, threads
+        self._weights, self._scores = np.empty(0), dict[str, float]()
+
+    def __call__(self, field: ShapeField) -> dict[str, float]:
+        if not np.array_equal(field.model.weights, self._weights):
+            found = field.voxels(threads=self._threads)
+            self._scores = {"iou": self.voxels.iou(found), "coverage": coverage(self.voxels, found)}
+            self._weights = field.model.weights.copy()
+        return self._scores
 
 
 class ShapeInput:
@@ -77,8 +96,7 @@ class ShapeInput:
             voxels = Voxels.from_dense(self.shape)
         if solid and not voxels.count():
             raise UndulaError(f"{self.name} has no face as large as a cell; raise the resolution.")
-        self.voxels = voxels
-        """The occupancy that the fit is scored against."""
+        self._scores = Scores(voxels, options.threads)
         if not options.fused:  # The published protocol: squared errors on the zeros and ones.
             from undula.fitting.modules import start_module_fit
 
@@ -89,7 +107,7 @@ class ShapeInput:
             return start_module_fit(problem, options, occupancy=True)
         band = band_of_mesh(solid, voxels, parts) if solid else band_of_grid(voxels)
         executor = Executor(choose_threads(options))
-        objective = MisplacedVolume(voxels, band, shape_frame(self.grid), options, self.goal)
+        objective = MisplacedVolume(self._scores, band, shape_frame(self.grid), options, self.goal)
         return Planner(executor, objective, options)
 
     def excess(self, field: Field) -> float:
@@ -103,8 +121,7 @@ class ShapeInput:
         return ShapeField.from_occupancy(field, self.grid)
 
     def assess(self, field: Field) -> dict[str, Any]:
-        voxels = self.correct(field).voxels(threads=self.options.threads)
-        scores = {"iou": self.voxels.iou(voxels), "coverage": coverage(self.voxels, voxels)}
+        scores = self._scores(self.correct(field))
         return scores | {"reached": self.goal and min(scores.values()) >= self.goal}
 
 
@@ -123,14 +140,16 @@ def choose_tiling(
 
 
 class MisplacedVolume(Objective):
-    """A tile's error is in cells, and falls about in proportion to its size."""
+    """A tile's error is in cells, and falls about in proportion to its size.
 
-    schedule = tuning.SHAPES
+    Towards a goal with no budget, the first rounds are drafts in floats, which converge sooner.
+    """
 
     def __init__(
-        self, voxels: Voxels, band: NarrowBand, frame: Frame, options: FitOptions, iou: float | None
+        self, scores: Scores, band: NarrowBand, frame: Frame, options: FitOptions, iou: float | None
     ) -> None:
         self.frame, self.options, self.goal, self.has_goal = frame, options, iou, bool(iou)
+        self._scores, voxels = scores, scores.voxels
         self.volume, self.samples = voxels.count(), math.prod(voxels.shape)
         self.rounded = options.rounds_weights and bool(options.size or (iou and not options.params))
         usual = math.inf if options.size else 20_000 + len(band.cells) * (2 if iou else 0.5)
@@ -143,8 +162,11 @@ class MisplacedVolume(Objective):
             # A loose goal needs few parameters, and few large tiles make better use of them.
             offset = (1 - iou + 1e-9) * self.volume / len(band.cells)
             expected = max(len(band.cells) * 0.003 / offset, 8 * USEFUL_SIZE)
+        self._drafting = self.rounded and not (options.size or options.time or options.epochs)
+        self.schedule = tuning.DRAFTED_SHAPES if self._drafting else tuning.SHAPES
+        self.rounded &= not self._drafting
         tiling = choose_tiling(voxels.shape, band, min(budget - frame.size, affordable), expected)
-        self.sampler = ShapeSampler(voxels, band, tiling)
+        self.sampler = ShapeSampler(voxels, band, tiling, self.schedule.batch_share)
         cells = np.zeros(len(tiling))
         for index, record in self.sampler.records.items():
             cells[index] = len(record.members)
@@ -170,19 +192,27 @@ class MisplacedVolume(Objective):
         if not self.goal:
             return Target(0)
         allowed, miss = 1 - self.goal + 1e-9, 1 - self._iou()
-        if number and miss < 2 * allowed:  # Blending does better than tiles alone.
-            found = self.assemble(tiles).voxels(threads=self.options.threads)
-            if (miss := 1 - self.sampler.voxels.iou(found)) <= allowed:
-                miss = max(miss, 1 - coverage(self.sampler.voxels, found))
         active, errors = self._active, allocator.measured
         total = allocator.sizes[allocator.current[active]].sum()
+        if self._drafting:
+            self._drafting = not number or (miss > 3 * allowed and number < MOST_DRAFTS)
+            self.rounded, excess = not self._drafting, miss / allowed / (GAIN if number else 1)
+            growth = np.clip(excess**0.7, 1 if number else 1.15, 3.2)
+            return Target(allocator.for_size(growth * total, active), active)
         # Even if it meets the goal, the pilot's faces are rough.
-        if number and miss <= 1 - self.goal:
+        if number:
             # A speck costs the goal next to nothing, but it would be seen.
-            chosen, self._cleanings = active.copy(), self._cleanings + 1
-            chosen[active] = [record.strays > 0 for record in self.sampler.records.values()]
-            done = not chosen.any() or self._cleanings > 3
-            return None if done else Target(allocator.for_size(1.1 * total, active), chosen)
+            specked = active.copy()
+            specked[active] = [record.strays > 0 for record in self.sampler.records.values()]
+            cleans = specked.any() and self._cleanings < 3
+            if cleans:
+                miss = 1 - self._iou(strays=False)
+            # Blending does better than tiles alone. It is scored only where that can decide.
+            if miss < 2 * allowed and (miss > allowed or not cleans):
+                miss = 1 - min(self._scores(self.assemble(tiles)).values())
+            if miss <= 1 - self.goal:
+                self._cleanings += 1
+                return Target(allocator.for_size(1.1 * total, active), specked) if cleans else None
         threshold = allocator.for_size(np.clip((miss / allowed) ** 0.4, 1.1, 2.5) * total, active)
         chosen = active & ((errors >= errors[active].mean() / 2) | (not number))
         chosen |= allocator.levels(threshold) > allocator.current
@@ -196,7 +226,8 @@ class MisplacedVolume(Objective):
     def estimate(self, error: float) -> dict[str, float | None]:
         return {"iou": self._iou()}
 
-    def _iou(self) -> float:
+    def _iou(self, strays: bool = True) -> float:
         """If half of the wrong cells are missing and half are extra."""
-        wrong = math.fsum(record.wrong for record in self.sampler.records.values())
+        records = self.sampler.records.values()
+        wrong = math.fsum(max(each.wrong - each.strays * (not strays), 0) for each in records)
         return float(np.clip(2 * self.volume / (self.volume + wrong / 2) - 1, 0, 1))

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from undula.fields.lattices import on_lattice
 from undula.fields.tiling import Span, Tiling
 from undula.fitting.tiles import Attempt, Task, Tile, prepare
-from undula.fitting.training_sets import scattered_training_set
+from undula.fitting.training_sets import BATCH, scattered_training_set
 from undula.geometry.narrow_band import CELLS_PER_AREA, NarrowBand
 from undula.geometry.voxels import Voxels
 from undula.kernels import fused
@@ -22,20 +22,22 @@ from undula.kernels.network import ARC, Network, Points, TrainingSet
 
 DEEP = 4.0
 """The distance that a tile with no surface holds. Beyond it, the targets flatten."""
-CLEARANCE = 0.01
+CLEARANCE = 0.015
 """The least distance that a cell is trained to. It grows by half each time the cell is hard."""
-NEAR, NEAR_IN_A_GRID = 0.1, 0.3
+NEAR, NEAR_IN_A_GRID = 0.06, 0.3
 """The distance at which a cell's weight halves. A grid's distances are only estimates."""
-SURFACE_WEIGHT, HARD_WEIGHT, LEAST_WEIGHT = 0.3, 2.0, 0.02
+SURFACE_WEIGHT, HARD_WEIGHT, LEAST_WEIGHT = 0.3, 1.3, 0.02
 FAR_WEIGHT, FIRST_FAR_WEIGHT = 0.05, 1.0
 """Of a relative error away from the surface. A first round must get the signs right everywhere."""
+HARD_FAR = 4
+"""A factor on it for a hard example. With more, those cells cost the surface its precision."""
 THIN_WEIGHT = 0.5
 """Added for the cells of a thin part, which a smooth fit would pass over."""
 STRAY_COST = 10
 """Of a wrong cell away from the surface or in a thin part: a speck, a bubble or a hole."""
 FIRST_LOSS = 0.01
 """About the squared error, in cells, that a first round leaves."""
-RATE, ROUNDING_RATE = 0.5, 0.35
+RATE, ROUNDING_RATE = 0.45, 0.35
 """Factors on the learning rate of images."""
 
 
@@ -51,6 +53,8 @@ class Record:
     """For each member, the number of rounds that left it wrong or nearly so."""
     hard_cells: np.ndarray
     """Cells (n, 3) off the band that some round left wrong or nearly so."""
+    far: tuple[np.ndarray, np.ndarray] | None = None
+    """Cells (n, 3) from all over the tile and their unsigned distances, once it has trained."""
     strays: int = 0
     """Cells off the band or in a thin part that it now gets wrong."""
 
@@ -91,8 +95,11 @@ class _Patch:
 class ShapeSampler:
     """The tiles of a shape. A tile's error is the volume that it misplaces, in cells."""
 
-    def __init__(self, voxels: Voxels, band: NarrowBand, tiling: Tiling) -> None:
+    def __init__(
+        self, voxels: Voxels, band: NarrowBand, tiling: Tiling, batch_share: float
+    ) -> None:
         self.voxels, self.band, self.tiling = voxels, band, tiling
+        self._batch_share = batch_share
         self.records = {
             index: Record(members, 0, np.zeros(len(members), np.uint8), band.cells[:0])
             for index, members in tiling.members(band.cells, sort=False).items()
@@ -126,6 +133,8 @@ class ShapeSampler:
         if tile.network.widths:
             _mine_hard_examples(record, patch, patch.values(tile.network, tile.weights), rng)
         training_set = self._training_set(record, patch, far_weight, rng)
+        # A draft's floats cannot stay, so its first rounded weights replace them whatever the error.
+        draft = bool(task.rate_weight and tile.network.widths and not len(tile.exponents))
 
         def measure(network: Network, weights: np.ndarray) -> float:
             wrong = (patch.values(network, weights) > 0) != patch.truth
@@ -133,7 +142,7 @@ class ShapeSampler:
             error = float(shares[~seen].sum() + STRAY_COST * np.sqrt(shares[seen]).sum())
             if len(patch.closest):
                 error = (error + patch.offsets(network, weights)) / 2
-            if error < tile.error and np.isfinite(weights).all():
+            if (error < tile.error or draft) and np.isfinite(weights).all():
                 record.wrong, record.strays = float(shares.sum()), int((shares[seen] > 0.1).sum())
             return error
 
@@ -141,6 +150,8 @@ class ShapeSampler:
             loss = _expected_loss(tile, task.network, training_set) * len(patch.cells)
             rate_weight = task.rate_weight * loss / task.network.size
             task = task._replace(rate_weight=rate_weight, strictness=0)
+        if draft:
+            task = task._replace(tile=tile._replace(bits=32 * tile.weights.size), strictness=np.inf)
         attempt = prepare(task, training_set, measure, len(patch.cells))
         attempt.job.rates[:] *= ROUNDING_RATE if task.rate_weight else RATE
         return attempt
@@ -165,12 +176,15 @@ class ShapeSampler:
         cell_weights = cell_weights + HARD_WEIGHT * record.hard_counts
         cell_weights[patch.thin] += THIN_WEIGHT
 
-        drawn = rng.integers(patch.truth.shape, size=(len(sizes) // 3 + 200, 3))
+        if record.far is None:
+            drawn = rng.integers(patch.truth.shape, size=(len(sizes) // 3 + 200, 3), dtype=np.int32)
+            record.far = drawn, self._depths(drawn + patch.low)
+        drawn, depths = record.far
         far = np.concatenate([drawn, record.hard_cells])
-        depths = self._depths(far + patch.low)
+        depths = np.concatenate([depths, self._depths(record.hard_cells + patch.low)])
         far_targets = DEEP * np.arcsinh(depths / DEEP)
         far_weights = far_weight / depths**2 * patch.off_band[tuple(far.T)]
-        far_weights[len(drawn) :] *= STRAY_COST
+        far_weights[len(drawn) :] *= HARD_FAR
 
         cells = np.concatenate([patch.cells, far])
         signs = np.where(patch.truth[tuple(cells.T)], 1, -1)
@@ -184,7 +198,9 @@ class ShapeSampler:
         copies = (2 * weights / SURFACE_WEIGHT).clip(0.6) * (weights > 0)
         picks = np.repeat(np.arange(len(points)), (copies + rng.random(len(points))).astype(int))
         angles, weights = patch.angles(points)[:, picks], weights[picks] / copies[picks]
-        return scattered_training_set(angles, targets[picks, None], weights, rng)
+        whole = scattered_training_set(angles, targets[picks, None], weights, rng)
+        lanes = whole.lane_batches.reshape(-1, int(BATCH * self._batch_share))
+        return whole._replace(row_batches=np.zeros((len(lanes), 1), np.int32), lane_batches=lanes)
 
 
 def _expected_loss(tile: Tile, network: Network, training_set: TrainingSet) -> float:
