@@ -101,6 +101,22 @@ def test_a_missed_goal_and_ctrl_c_both_leave_a_field(ball):
     assert caught.value.field.report["iou"] > 0.95
 
 
+@pytest.mark.parametrize("stop_at", [0.35, 2])
+def test_drafts_are_not_saved_as_floats(ball, tmp_path, stop_at):
+    def press(status):
+        if status.done > stop_at:
+            raise KeyboardInterrupt
+
+    try:
+        field = undula.fit(ball, resolution=64, progress=press)
+    except undula.Interrupted as interrupted:
+        field = interrupted.field
+    assert field.report["interrupted"] == (stop_at < 1)
+    field.save(path := tmp_path / "ball.und")
+    assert path.stat().st_size < 2.5 * field.parameter_count
+    assert undula.score(ball, path)["iou"] == field.report["iou"]
+
+
 @pytest.mark.parametrize(
     ("model", "preset"),
     [("siren", "tiled"), *((m, "paper") for m in ("fkan", "siren", "wire", "incode", "ffn"))],

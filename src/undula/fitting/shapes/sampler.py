@@ -133,7 +133,7 @@ class ShapeSampler:
         if tile.network.widths:
             _mine_hard_examples(record, patch, patch.values(tile.network, tile.weights), rng)
         training_set = self._training_set(record, patch, far_weight, rng)
-        # A draft's floats cannot stay, so its first rounded weights replace them whatever the error.
+        # A draft's floats cannot stay, so rounded weights replace them whatever the error.
         draft = bool(task.rate_weight and tile.network.widths and not len(tile.exponents))
 
         def measure(network: Network, weights: np.ndarray) -> float:
