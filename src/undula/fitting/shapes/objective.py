@@ -197,7 +197,7 @@ class MisplacedVolume(Objective):
         if self._drafting:
             self._drafting = not number or (miss > 3 * allowed and number < MOST_DRAFTS)
             self.rounded, excess = not self._drafting, miss / allowed / (GAIN if number else 1)
-            growth = np.clip(excess**0.7, 1 if number else 1.15, 3.2)
+            growth = np.clip(excess**0.7, 1, 3.1)
             return Target(allocator.for_size(growth * total, active), active)
         # Even if it meets the goal, the pilot's faces are rough.
         if number:
@@ -213,7 +213,7 @@ class MisplacedVolume(Objective):
             if miss <= 1 - self.goal:
                 self._cleanings += 1
                 return Target(allocator.for_size(1.1 * total, active), specked) if cleans else None
-        threshold = allocator.for_size(np.clip((miss / allowed) ** 0.4, 1.1, 2.5) * total, active)
+        threshold = allocator.for_size(np.clip((miss / allowed) ** 0.4, 1.05, 2.5) * total, active)
         chosen = active & ((errors >= errors[active].mean() / 2) | (not number))
         chosen |= allocator.levels(threshold) > allocator.current
         # Where little was gained, the rounding may be what is in the way.

@@ -151,7 +151,7 @@ class ShapeSampler:
             rate_weight = task.rate_weight * loss / task.network.size
             task = task._replace(rate_weight=rate_weight, strictness=0)
         if draft:
-            task = task._replace(tile=tile._replace(bits=32 * tile.weights.size), strictness=np.inf)
+            task = task._replace(tile=tile._replace(bits=32 * task.network.size), strictness=np.inf)
         attempt = prepare(task, training_set, measure, len(patch.cells))
         attempt.job.rates[:] *= ROUNDING_RATE if task.rate_weight else RATE
         return attempt
