@@ -45,6 +45,6 @@ def discs(texture):
         values = 0.02 * texture(shape, 6)
         for centre in rng.random((6, len(shape))) * shape:
             values += rng.random() * (np.linalg.norm(places - centre, axis=-1) < min(shape) / 4)
-        return values
+        return gaussian_filter(values, 0.7)
 
     return make

@@ -402,7 +402,8 @@ def stored_outputs(entry, arrays, shape):
     width = min(dtype.itemsize, 8)
     data = data.reshape(width, -1).T.copy() if entry["planes"] else data
     words = data.view(f"<u{width}").reshape(*shape, -1)
-    words = words if entry["axis"] is None else words.cumsum(entry["axis"], words.dtype)
+    for axis in entry["axes"]:
+        words = words.cumsum(axis, words.dtype)
     return words.view(dtype) if palette is None else palette[words[..., 0]]
 
 
@@ -456,13 +457,18 @@ def cases(texture, discs, photo):
         "channels": (texture((12, 9, 5), 1), {"psnr": 130}, {}),
         "four axes": (texture((6, 5, 7, 8, 1), 1), {"psnr": 50}, {}),
         "five axes": (texture((4, 2, 5, 3, 6, 1), 1), {}, {}),
+        "rounded": (
+            np.sign(texture((90, 80, 1), 3) - 0.5) + texture((90, 80, 1), 30),
+            {"psnr": 60},
+            {"dtype": "uint16"},
+        ),
         "samples": (texture((12, 2, 2), 0), {"max_error": 0}, {"dtype": "float64"}),
         "palette": (few, {"max_error": 0, "labels": False}, {"dtype": "float64"}),
     }
 
 
 NAMES = ["levels", "smooth", "ends", "sharp", "sharp levels", "sharp volume", "colours"]
-NAMES += ["channels", "four axes", "five axes", "samples", "palette"]
+NAMES += ["channels", "four axes", "five axes", "samples", "palette", "rounded"]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -190,3 +190,14 @@ def test_a_series_closes_the_gap_that_a_short_training_leaves(saved, photo, text
 def test_a_size_that_cannot_hold_the_header_is_refused(photo):
     with pytest.raises(undula.UndulaError, match="at least"):
         undula.fit(photo, size=100, max_error=1)
+
+
+@pytest.mark.parametrize("options", [{}, {"psnr": 60}, {"max_error": "0.1%"}])
+def test_jumps_between_smooth_parts_take_few_bytes(texture, saved, options):
+    layers = np.floor(6 * texture((200, 180), 9)) + texture((200, 180), 40, seed=1)
+    layers[3, 4] = np.nan
+    field = saved(layers, **options)
+    errors = misses(layers[..., None], saved(layers[..., None], channel_axis=-1, **options))[0]
+    assert field.report["reached"]
+    assert errors.max() < 0.002 * (np.nanmax(layers) - np.nanmin(layers))
+    assert len(field.data) < layers.size / 3

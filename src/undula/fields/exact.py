@@ -15,16 +15,16 @@ from undula.storage.container import Container
 class Filter(NamedTuple):
     """What makes samples (*axes, channels) easier for the container to compress."""
 
-    axis: int | None
-    """Along which each has the one before taken from its bits, as unsigned numbers."""
+    axes: tuple[int, ...]
+    """Along each in turn, a sample has the one before taken from its bits, as unsigned numbers."""
     planes: bool
     """Whether all first bytes come first, then all second bytes, and so on."""
 
     def apply(self, samples: np.ndarray) -> np.ndarray:
         width = min(samples.itemsize, 8)
         words = np.ascontiguousarray(samples, samples.dtype.newbyteorder("<")).view(f"<u{width}")
-        if self.axis is not None:
-            words = np.diff(words, axis=self.axis, prepend=words.dtype.type(0))
+        for axis in self.axes:
+            words = np.diff(words, axis=axis, prepend=words.dtype.type(0))
         data = words.reshape(-1, 1).view(np.uint8)
         return (data.T if self.planes else data).ravel()
 
@@ -32,13 +32,20 @@ class Filter(NamedTuple):
         width = min(dtype.itemsize, 8)
         data = np.ascontiguousarray(data.reshape(width, -1).T) if self.planes else data
         words = data.view(f"<u{width}").reshape(*shape, -1)
-        if self.axis is not None:
-            words = words.cumsum(self.axis, words.dtype)
+        for axis in self.axes:
+            words = words.cumsum(axis, words.dtype)
         return words.view(dtype.newbyteorder("<")).astype(dtype, copy=False)
 
 
+def described(source: Description, dtype: str) -> Description:
+    """A source's components in another dtype."""
+    if dtype not in ("float64", "uint8", "uint16", "uint32"):
+        raise ValueError("its samples have an unknown dtype")
+    return Description("array", source.shape, source.components, None, dtype)
+
+
 class ExactSamples(SampledModel):
-    """Its outputs are in the source's units. Training adds to them."""
+    """Its outputs are the source's values, or whole numbers of a step. Training adds to them."""
 
     kind = "samples"
 
@@ -77,7 +84,7 @@ class ExactSamples(SampledModel):
     def with_weights(self, weights: np.ndarray) -> Self:
         values = to_values(self._samples) + (weights - self.weights).reshape(*self.shape, -1)
         description = Description("array", self.shape, self.components, None, "float64")
-        changed = type(self)(description, (plain := Filter(None, True)).apply(values), plain)
+        changed = type(self)(description, (plain := Filter((), True)).apply(values), plain)
         changed.interpolation = self.interpolation
         changed._weights = weights.astype(np.float32)
         return changed
@@ -99,10 +106,9 @@ class ExactSamples(SampledModel):
     def read(cls, container: Container, description: Description) -> Self:
         entry, arrays = container.header["samples"], container.arrays
         if entry["dtype"] != description.dtype:
-            description = Description(
-                "array", description.shape, description.components, None, "float64"
-            )
-        filter, palette = Filter(entry["axis"], bool(entry["planes"])), arrays.get("palette")
+            description = described(description, entry["dtype"])
+        axes = tuple(axis for axis in range(len(description.shape)) if axis in entry["axes"])
+        filter, palette = Filter(axes, bool(entry["planes"])), arrays.get("palette")
         model = cls(description, arrays["samples"].view(np.uint8), filter, palette)
         if (model._samples.shape, model._samples.dtype) != (
             (*description.shape, description.channels),

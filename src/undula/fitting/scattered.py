@@ -258,7 +258,7 @@ def _interpolant(surface: np.ndarray) -> ExactSamples:
     *shape, components = surface.shape
     description, plain = (
         Description("array", tuple(shape), components, None, "float64"),
-        Filter(None, False),
+        Filter((), False),
     )
     return ExactSamples(description, plain.apply(surface), plain)
 

@@ -51,7 +51,7 @@ _PHRASES = (
     b'],"overlaps":[1.0,1.0]}},"kind":"tiled"}'
 )
 _MORE_PHRASES = (
-    b'"coded latent""changed weights""samples":{"axis":"planes":"kind":"sum""kept skips","|u1",['
+    b'"coded latent""changed weights""samples":{"axes":[],"planes":"kind":"sum""kept skips","|u1",['
     b'],["kept lengths","<u2",["kept kinds","|u1",["kept values","|u1",["weights lengths","<u4",['
     b']],["coded weights","|u1",[]],["coded corrections","|u1",[]],["corrections lengths","<u4",['
     b'"corrections":"sharp":false,"slopes":["options":{"max_error":"options":{"psnr":"series":false'

@@ -113,6 +113,10 @@ class Series(SampledModel):
             self.basis.steps[terms.places // extent.prod()], levels.ravel()[terms.places]
         )
 
+    def finest_step(self) -> float:
+        level = max(self._terms(chunk).levels.max(initial=0) for chunk in range(len(self.chunks)))
+        return float(steps_of(self.basis.steps.min(), level))
+
     def _synthesis(
         self, block: Block, threads: int, changes: np.ndarray | None = None
     ) -> np.ndarray:

@@ -38,6 +38,9 @@ RATION, FREE_TERMS, NO_MARGIN = 1.15, 2500, 1e4
 The margin over the noise grows until they suffice. At the last, no step is made finer."""
 FINER_PER_ORDER = 30
 """About how many times finer a step must be for each order of derivatives."""
+ROUNDED_SHARE, LIKE_ERROR = 0.8, 1.8
+"""Rounded samples make a rougher function, so they must take at most this share of the bytes. Their
+step is this many of a series' for the same error."""
 NEARLY_EXACT = 0.7
 """In distances between two whole values: the step from which the exact samples may cost less."""
 
@@ -111,7 +114,8 @@ class SeriesFit:
                 own = bounds.corrected(problem, series, steps, self.threads)
             series = own
         assert series
-        return self._exact(series, self._size(field := self._field(series)) - 1) or field
+        field = self._exact(series, self._size(self._field(series)) - 1) or self._field(series)
+        return self._rounded(series, limits, ROUNDED_SHARE * self._size(field)) or field
 
     def _fill(self, size: int) -> Field:
         """The best field of at most this size."""
@@ -213,6 +217,26 @@ class SeriesFit:
         if not self._large and exact.may_be_smaller(problem, size - self._least):
             found.append(exact.exact_field(problem, self._interpolation))
         return min((f for f in found if self._size(f) <= size), key=self._size, default=None)
+
+    def _rounded(self, series: Series, limits: np.ndarray | None, size: float) -> Field | None:
+        """The samples rounded to one step, if that serves as well in at most this size."""
+        problem, goal = self.problem, self.problem.goal
+        if self.networks or self._derivatives or self._large or size <= self._least:
+            return None
+        steps = np.full(series.components, math.sqrt(12 * problem.level) if goal else np.inf)
+        if goal and goal.local:
+            if problem.samples.dtype.itemsize == 1:  # A picture would show bands.
+                return None
+            steps = steps.clip(max=LIKE_ERROR * series.finest_step())
+        if limits is not None and (widest := bounds.correction_steps(problem, limits)) is not None:
+            steps = np.minimum(steps, widest)
+        for share in (1, 0.95, 0.57) if goal else (1,):  # The errors may all be half a step.
+            field = exact.rounded_field(problem, share * steps, size - self._least)
+            if field is None or self._size(field) > size:
+                break
+            if problem.assess(field, self.threads)["reached"]:
+                return field
+        return None
 
     def _encoder(self, steps: np.ndarray, local: bool = False, portable: bool = False) -> Encoder:
         """With the blocks that suit about these steps."""
