@@ -1,12 +1,14 @@
 """Shapes through the command line, as Markdown tables. Every figure is of the saved file.
 
     python benchmarks/shapes.py statues DATA/meshes     armadillo and dragon: fit, then extract
+    python benchmarks/shapes.py goal DATA/meshes        the same two, to IoU 0.9995
     python benchmarks/shapes.py defaults DATA/meshes    the other meshes, with no options
 
 Run it on an idle machine, under Linux or macOS.
 """
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -74,28 +76,42 @@ def statues(args: argparse.Namespace, scratch: Path) -> None:
         row(resolution, f"{mesh['faces']:,}", *times, mesh["memory"])
 
 
-def defaults(args: argparse.Namespace, scratch: Path) -> None:
-    header("Mesh", "Parameters", "Training", "Command", "IoU", "Closed")
-    for source in sorted(args.meshes.iterdir()):
-        if source.suffix.lower() not in MESH_SUFFIXES or source.name in STATUES:
-            continue
-        saved = scratch / "field.und"
-        fit = command("fit", source, "-o", saved, "--resolution", args.resolution)
+def _to_a_goal(sources: list[Path], args: argparse.Namespace, saved: Path, *goal: object) -> None:
+    header(
+        "Mesh", "Parameters", "Bytes", "Command", "CPU time", "IoU", "IoU off the grid", "Closed"
+    )
+    for source in sources:
+        before = os.times()
+        fit = command("fit", source, "-o", saved, "--resolution", args.resolution, *goal)
         if "error" in fit:
-            row(source.name, fit["error"].replace(str(source), "It"), "", "", "", "")
+            row(source.name, fit["error"].replace(str(source), "It"), *[""] * 6)
             continue
         row(
             source.name,
-            f"{fit['parameters']:,}",
-            *(f"{fit[key]:.1f} s" for key in ("seconds", "wall")),
+            *(f"{fit[key]:,}" for key in ("parameters", "bytes")),
+            f"{fit['wall']:.1f} s",
+            f"{sum(os.times()[2:4]) - sum(before[2:4]):.1f} s",
             f"{fit['iou']:.5f}",
+            f"{iou_off_the_grid(source, saved, args.points):.4f}" if goal else "",
             "yes" if is_closed(undula.load(saved).mesh().faces) else "no",
         )
 
 
+def goal(args: argparse.Namespace, scratch: Path) -> None:
+    sources = [args.meshes / name for name in STATUES]
+    _to_a_goal(sources, args, scratch / "field.und", "--iou", 0.9995)
+
+
+def defaults(args: argparse.Namespace, scratch: Path) -> None:
+    meshes = (path for path in args.meshes.iterdir() if path.suffix.lower() in MESH_SUFFIXES)
+    sources = sorted(path for path in meshes if path.name not in STATUES)
+    _to_a_goal(sources, args, scratch / "field.und")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=("statues", "defaults"))
+    parts = {part.__name__: part for part in (statues, goal, defaults)}
+    parser.add_argument("part", choices=parts)
     parser.add_argument("meshes", type=Path)
     parser.add_argument("--resolution", type=int, default=512)
     parser.add_argument("--seconds", type=float, default=25, help="of training for a statue")
@@ -103,7 +119,7 @@ def main() -> None:
     args = parser.parse_args()
     undula.fit(np.ones((8, 8, 8), bool), epochs=1)  # Compiles the kernel, if that is still to do.
     with tempfile.TemporaryDirectory() as scratch:
-        {"statues": statues, "defaults": defaults}[args.part](args, Path(scratch))
+        parts[args.part](args, Path(scratch))
 
 
 if __name__ == "__main__":
