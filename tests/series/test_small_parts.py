@@ -173,3 +173,8 @@ def test_a_scene_survives_beside_the_sun(bands, saved, tmp_path, flat_sun):
     rendered = saved(tmp_path / "a.tif").render()
     assert rendered.min() >= 0
     assert psnr(*((each / (1 + each)) ** (1 / 2.2) for each in (scene, rendered))) > 33
+
+
+def test_the_default_lets_no_error_gather_at_an_end(saved):
+    wave = np.sin(np.arange(5000) / 20)
+    assert abs(saved(wave).render() - wave).max() < 0.081

@@ -33,6 +33,8 @@ FINEST, COARSEST = 2.0**-29, 2.0**12
 """Of a step, over the largest coefficient that there can be: a number has 30 bits."""
 LOCAL_COARSEST = 8.0
 """The default goal's largest step, over the error that it allows."""
+WORST_ERROR = 4.0
+"""In deep data under the default goal: the largest error, over the root mean square allowed."""
 RATION, FREE_TERMS, NO_MARGIN = 1.15, 2500, 1e4
 """The terms of 8-bit data with its quiet parts: this many times those without, and this many more.
 The margin over the noise grows until they suffice. At the last, no step is made finer."""
@@ -102,9 +104,12 @@ class SeriesFit:
         """The smallest field that meets the goal and the bounds."""
         problem, goal, limits = self.problem, self.problem.goal, self.problem.bounds
         series = self._for_goal(goal) if goal else None
-        if goal and series is None:  # Then every value is brought within the goal's error.
+        if goal:
             errors = problem.peaks * np.sqrt(np.minimum(goal.by_channel, goal.overall))
-            limits = errors if limits is None else np.minimum(limits, errors)
+            if series is None:  # Then every value is brought within the goal's error.
+                limits = errors if limits is None else np.minimum(limits, errors)
+            elif goal.local and not self.networks and problem.samples.dtype.itemsize > 1:
+                series = self._within(series, WORST_ERROR * errors)
         if limits is not None:
             steps = bounds.correction_steps(problem, limits)
             if steps is None or (self._derivatives and series is None):
@@ -116,6 +121,13 @@ class SeriesFit:
         assert series
         field = self._exact(series, self._size(self._field(series)) - 1) or self._field(series)
         return self._rounded(series, limits, ROUNDED_SHARE * self._size(field)) or field
+
+    def _within(self, series: Series, limits: np.ndarray) -> Series:
+        """A mean lets errors gather at a jump or at an end, so those that do are corrected."""
+        steps = bounds.correction_steps(self.problem, limits)
+        if steps is None:
+            return series
+        return bounds.corrected(self.problem, series, steps, self.threads)
 
     def _fill(self, size: int) -> Field:
         """The best field of at most this size."""
@@ -225,7 +237,7 @@ class SeriesFit:
             return None
         steps = np.full(series.components, math.sqrt(12 * problem.level) if goal else np.inf)
         if goal and goal.local:
-            if problem.samples.dtype.itemsize == 1:  # A picture would show bands.
+            if problem.frame.description.shares_scale:  # A picture would show bands.
                 return None
             steps = steps.clip(max=LIKE_ERROR * series.finest_step())
         if limits is not None and (widest := bounds.correction_steps(problem, limits)) is not None:
