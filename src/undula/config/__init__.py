@@ -55,7 +55,7 @@ class FitOptions(Options):
         str,
         None,
         "a variant of the model",
-        choices=("gated", "tanh", "sine", "complex", "gaussian"),
+        choices=("gated", "tanh", "sine", "tuned", "complex", "gaussian"),
     )
     resolution: int | None = option(
         int, "N", "cells along a mesh's longest side (default 512)", least=8, most=4096
@@ -111,6 +111,11 @@ class FitOptions(Options):
     def wants_network(self) -> bool:
         """Whether they ask for a lossy field even of a label map."""
         return bool(self.psnr or self.derivatives or self.params or not self.fused)
+
+    @property
+    def variant(self) -> str:
+        """The model with any activation, as in "wire:complex"."""
+        return f"{self.model}:{self.activation}" if self.activation else self.model
 
     @property
     def fused(self) -> bool:

@@ -82,7 +82,8 @@ class FKAN(nn.Module):
     """A Fourier layer of `latent` outputs, LayerNorm, `hidden` layers and a linear output.
 
     `frequency` is the paper's omega_0. With `complex_output` the last layer is complex, as in
-    equation 5, and so is the result.
+    equation 5, and so is the result. Without `layer_norm` a sine takes LayerNorm's place, as in
+    the tiled FKAN.
     """
 
     def __init__(
@@ -97,6 +98,7 @@ class FKAN(nn.Module):
         frequency: float = 30.0,
         fundamental: float = 1.0,
         complex_output: bool = False,
+        layer_norm: bool = True,
     ) -> None:
         super().__init__()
         if activation not in ACTIVATIONS:
@@ -104,7 +106,7 @@ class FKAN(nn.Module):
         self.activation: Callable[[Tensor, float], Tensor] = ACTIVATIONS[activation]
         self.frequency = frequency
         self.fourier = FourierKANLayer(in_features, latent, harmonics, fundamental=fundamental)
-        self.norm = nn.LayerNorm(latent)
+        self.norm = nn.LayerNorm(latent) if layer_norm else torch.sin
         widths = (latent, *hidden)
         self.hidden = nn.ModuleList(sine_linear(*pair, frequency) for pair in pairwise(widths))
         last = ComplexLinear if complex_output else uniform_linear

@@ -142,7 +142,7 @@ def on_grid(network: nn.Module, targets: np.ndarray, shift: np.ndarray) -> GridN
     shape = targets.shape[:-1]
     if isinstance(network, INCODE):
         return GuidedINCODE(network, targets, shift)
-    if isinstance(network, FKAN) and network.activation is gated and network.norm.weight.is_cpu:
+    if isinstance(network, FKAN) and network.activation is gated and network.fourier.a.is_cpu:
         network.activation = fused_gated()
     if isinstance(network, FKAN) and sum(shape) <= MAX_LINES:
         return TabledFKAN(network, shape)

@@ -32,9 +32,15 @@ from undula.runtime.devices import choose_device
 from undula.runtime.threads import seeded, workers
 from undula.signals import to_values
 
-RATES = {"wire": 5e-3, "incode": 9e-4, "ffn": 1e-3}
+RATES = {"wire": 5e-3, "wire:complex": 5e-3, "ffn": 1e-3, "ffn:gaussian": 1e-3, "siren:tuned": 2e-4}
 USUAL_RATE = 1e-4
-SHAPE_CONFIGS = {"wire": {"frequency": 10.0, "scale": 40.0}}
+"""INCODE's too: at its authors' 9e-4, it ends at a photograph's mean colour."""
+CONFIGS = {"siren:tuned": {"width": 328, "hidden_layers": 4, "first_frequency": 120.0}}
+SHAPE_CONFIGS = {
+    "wire": {"hidden_layers": 2, "frequency": 10.0, "scale": 10.0},
+    "wire:complex": {"hidden_layers": 2, "frequency": 10.0, "scale": 40.0},
+}
+"""The second is from WIRE's code. Real layers with so narrow an envelope learn no shape."""
 SIZES = ("harmonics", "latent", "hidden", "width")
 """The arguments that shrink, all in proportion, to meet a budget of parameters."""
 PROBE = 1 << 15
@@ -48,30 +54,34 @@ class Schedule(NamedTuple):
     epochs: int
     batch: int
     first_rate: float
+    decay: float
 
     def rate(self, epoch: int) -> float:
-        """It falls tenfold over the published epochs, however many are run, and then stays."""
-        return self.first_rate * 0.1 ** min(epoch / self.epochs, 1)
+        """It falls by `decay` over the published epochs, however many are run, and then stays."""
+        return self.first_rate * self.decay ** min(epoch / self.epochs, 1)
 
 
 def published_schedule(model: str, samples: int, occupancy: bool) -> Schedule:
     rate = RATES.get(model, USUAL_RATE)
     if occupancy:
         # WIRE's code takes 200,000 voxels a step. A small grid would get too few steps from that.
-        return Schedule(200, min(max(samples // 96, 4096), 200_000), rate)
-    return Schedule(500, 4096, rate * min(4096 / samples, 1) if model == "wire" else rate)
+        return Schedule(200, min(max(samples // 96, 4096), 200_000), rate, 0.2)
+    if model.partition(":")[0] == "wire":
+        rate *= min(4096 / samples, 1)
+    return Schedule(500, 4096, rate, 0.1)
 
 
 def published_blueprint(problem: Problem, options: FitOptions, occupancy: bool) -> Blueprint:
     """The network to store: the published one, or the largest like it within `options.params`."""
     model, description = options.model, problem.frame.description
-    config = variant_config(options) | (SHAPE_CONFIGS.get(model, {}) if occupancy else {})
+    config = variant_config(options) | CONFIGS.get(options.variant, {})
+    config |= SHAPE_CONFIGS.get(options.variant, {}) if occupancy else {}
     arguments = inspect.signature(model_class(model)).parameters
     if "complex_output" in arguments and description.components > description.channels:
         config["complex_output"] = True
     if "harmoniser" in arguments:
         config["harmoniser"] = False
-    published = {name: arguments[name].default for name in SIZES if name in arguments}
+    published = {name: config.get(name, arguments[name].default) for name in SIZES if name in arguments}
 
     def scaled(factor: float) -> Blueprint:
         sizes = {name: _times(size, factor) for name, size in published.items()}
@@ -105,7 +115,7 @@ class PaperFit:
         self.problem, self.options, self.occupancy = problem, options, occupancy
         self.threads, device = choose_threads(options), choose_device(options.device)
         self.blueprint = published_blueprint(problem, options, occupancy)
-        self.schedule = published_schedule(options.model, problem.count, occupancy)
+        self.schedule = published_schedule(options.variant, problem.count, occupancy)
         self.frame, self.shift = _from_zero(problem)
         with seeded(options.seed):
             self.network = in_training(self.blueprint).build().to(device)

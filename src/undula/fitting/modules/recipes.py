@@ -22,11 +22,12 @@ ONE_AXIS = 8
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "gated": ("fkan", {"activation": "gated"}),
     "tanh": ("fkan", {"activation": "tanh"}),
-    "sine": ("fkan", {"activation": "sine"}),
+    "sine": ("fkan", {"activation": "sine", "layer_norm": False}),
+    "tuned": ("siren", {}),
     "complex": ("wire", {"complex_weights": True}),
     "gaussian": ("ffn", {"encoding": "gaussian"}),
 }
-"""The model that each belongs to, and the arguments that select it."""
+"""The model that each belongs to, and the arguments that select it. On tiles, SIREN is tuned."""
 
 
 def _plain(width: int, axes: int, top: float) -> Config:
