@@ -1,6 +1,7 @@
 from . import zarr as zarr
 from .api import fit as fit
 from .api import fit_files as fit_files
+from .config.models import register_model as register_model
 from .errors import UndulaError as UndulaError
 from .evaluation.comparison import compare as compare
 from .evaluation.scoring import score as score

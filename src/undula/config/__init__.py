@@ -5,12 +5,12 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from undula.config.bounds import parse_bounds, resolve_bounds
+from undula.config.models import MODELS as MODELS
+from undula.config.models import parse_model
 from undula.config.options import Options, option, parse_names
 from undula.config.sizes import parse_size
 from undula.errors import UndulaError
 
-MODELS = {"fkan": "FKAN", "siren": "SIREN", "wire": "WIRE", "incode": "INCODE", "ffn": "FFN"}
-"""A model's name, which is also that of its file in `undula.nn`, and its class there."""
 DEVICES = ("auto", "cpu", "cuda", "mps")
 PRESETS = ("tiled", "paper")
 NOT_COMPARED = (
@@ -47,7 +47,9 @@ class FitOptions(Options):
     params: int | None = option(int, "N", "the most numbers to store", above=0, most=10**12)
     time: float | None = option(float, "SECONDS", "the longest to train", above=0, most=10**6)
     epochs: int | None = option(int, "N", "the most visits to each sample", above=0, most=10**9)
-    model: str = option(str, None, "the network", "fkan", choices=MODELS)
+    model: str = option(
+        parse_model, "NAME", f"the network: {', '.join(MODELS)}, or an installed one", "fkan"
+    )
     preset: str = option(
         str, None, "tiled is fast; paper is one network, as published", "tiled", choices=PRESETS
     )
@@ -75,6 +77,9 @@ class FitOptions(Options):
     device: str = option(str, None, "where to train", "auto", choices=DEVICES)
 
     def __post_init__(self) -> None:
+        if isinstance(self.model, str) and ":" in self.model and not self.activation:
+            model, _, activation = self.model.partition(":")
+            vars(self).update(model=model, activation=activation or None)
         super().__post_init__()
         if not self.uses_series and (self.series or self.derivatives):
             raise UndulaError(

@@ -27,7 +27,9 @@ from undula.fitting.modules.recipes import variant_config
 from undula.fitting.problem import Problem
 from undula.kernels.network import ARC
 from undula.nn import FKAN
+from undula.nn.blueprint import stored_state
 from undula.nn.modules import Modules
+from undula.nn.registered import Registered
 
 Record = dict[str, Any]
 """A trial's entry in results.json."""
@@ -43,8 +45,7 @@ class Contender:
 
     @classmethod
     def parse(cls, name: str, options: FitOptions) -> Self:
-        model, _, activation = name.partition(":")
-        options = replace(options, model=model, activation=activation or None, series=False)
+        options = replace(options, model=name, series=False)
         variant_config(options)
         return cls(name, options)
 
@@ -68,7 +69,7 @@ def run_trial(
     except (OSError, ValueError):
         record = None
     field = record and finished_field(path, opened.fingerprint, opened.options)
-    if isinstance(field, Field):
+    if isinstance(field, Field) and record.get("start") == _start(field):
         return record | {"model": contender.name, "reused": True}, field
     statuses: list[Status] = []
 
@@ -92,6 +93,8 @@ def run_trial(
         "curve": _curve(statuses),
         "spectrum": learned_spectrum(field),
     }
+    if start := _start(field):
+        record["start"] = start
     # The record comes last, so its presence says that the trial ended.
     with replacing(path.with_suffix(".json")) as scratch:
         scratch.write_text(json.dumps(record, allow_nan=False))
@@ -120,11 +123,22 @@ def dct_trial(
     return record, rendered
 
 
+def _start(field: Field) -> str | None:
+    """Names how a registered model starts training now, as its author may have edited it."""
+    networks = model.networks if isinstance(model := field.model.base, Modules) else []
+    if not (own := next((each for each in networks if isinstance(each, Registered)), None)):
+        return None
+    weights = own.flatten(stored_state(own.skeleton)).numpy()
+    usual = Registered.named(own.model, own.axes, own.components).width
+    return digest([hashlib.sha256(weights.tobytes()).hexdigest(), usual, own.learning_rate])
+
+
 def _trained_parameters(field: Field, options: FitOptions) -> int:
     if not isinstance(model := field.model.base, Modules):
         return model.weights.size
     networks = [in_training(model.networks[0])] if options.preset == "paper" else model.networks
-    return sum(p.numel() for network in networks for p in network.skeleton.parameters())
+    states = (stored_state(network.skeleton).values() for network in networks)
+    return sum(tensor.numel() for state in states for tensor in state if tensor.requires_grad)
 
 
 def _curve(statuses: list[Status]) -> dict[str, list[float]]:

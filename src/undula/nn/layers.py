@@ -19,6 +19,17 @@ def sine_linear(in_features: int, out_features: int, frequency: float) -> nn.Lin
     return uniform_linear(in_features, out_features, math.sqrt(6 / in_features) / frequency)
 
 
+class Constant(nn.Module):
+    """A bias alone."""
+
+    def __init__(self, in_features: int, out_features: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(out_features))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bias + 0 * x[..., :1]  # The zero keeps derivatives by the points defined.
+
+
 class ComplexLinear(nn.Module):
     """Wz + b with complex W and b, for a real or complex z.
 

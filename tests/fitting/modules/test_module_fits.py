@@ -46,7 +46,8 @@ def test_stopping_early_does_not_change_the_schedule(image):
     undula.fit(image, **PAPER, epochs=3, progress=lambda status: short.append(status.psnr))
     undula.fit(image, **PAPER, epochs=9, progress=lambda status: long.append(status.psnr))
     assert short == long[:3]
-    assert paper.published_schedule("fkan", 10**6, False).rate(250) == pytest.approx(10**-4.5)
+    assert paper.published_schedule(1e-4, 10**6, False).rate(250) == pytest.approx(10**-4.5)
+    assert paper.published_schedule(1e-4, 10**6, True).rate(200) == pytest.approx(2e-5)
 
 
 @pytest.mark.parametrize(

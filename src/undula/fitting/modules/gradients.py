@@ -19,8 +19,8 @@ from torch.nn import functional
 from undula.fields.tiling import Tiling
 from undula.kernels.compiling import compile_kernel
 from undula.nn import FKAN, INCODE
+from undula.nn.blueprint import as_components
 from undula.nn.fkan import gated
-from undula.nn.modules import as_components
 from undula.runtime.threads import LinearAsConvolution
 
 CPU_CHUNK, DEVICE_CHUNK = 1024, 1 << 16
@@ -73,7 +73,7 @@ class GridNetwork:
         """Add the gradient of the mean squared error, and of any penalty, to the weights'."""
         shared = self.shared(pool)
         leaves = [tensor.detach().requires_grad_() for tensor in shared]
-        inputs = [*leaves, *self.network.parameters()]
+        inputs = [*leaves, *(each for each in self.network.parameters() if each.requires_grad)]
 
         def chunk_gradients(indices: list[Tensor], values: Tensor) -> tuple[Tensor, ...]:
             with LinearAsConvolution():
@@ -96,6 +96,24 @@ class GridNetwork:
     def _chunks(self, samples: np.ndarray) -> list[list[Tensor]]:
         indices = torch.from_numpy(np.stack(np.unravel_index(samples, self.shape))).to(self.device)
         return [list(chunk) for chunk in indices.split(self.chunk, 1)]
+
+
+class WholeBatches(GridNetwork):
+    """For a network that may have dropout, statistics of the batch, or state that threads spoil."""
+
+    most_workers = 1
+
+    def __init__(self, network: nn.Module, shape: tuple[int, ...]) -> None:
+        super().__init__(network, shape)
+        self.chunk = DEVICE_CHUNK
+
+    def predict(self, samples: np.ndarray, pool: Executor) -> np.ndarray:
+        self.network.eval()
+        return super().predict(samples, pool)
+
+    def backward(self, samples: np.ndarray, targets: np.ndarray, pool: Executor) -> None:
+        self.network.train(len(samples) % self.chunk != 1)  # One point has no statistics.
+        super().backward(samples, targets, pool)
 
 
 class TabledFKAN(GridNetwork):

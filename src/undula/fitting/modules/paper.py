@@ -16,29 +16,36 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from undula.config import FitOptions
-from undula.errors import UndulaError
+from undula.config import MODELS, FitOptions
 from undula.fields.field import Field
 from undula.fields.frame import Frame
 from undula.fields.metrics import decibels, iou_of
 from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_threads
-from undula.fitting.modules.gradients import on_grid
-from undula.fitting.modules.recipes import variant_config
+from undula.fitting.modules.gradients import WholeBatches, on_grid
+from undula.fitting.modules.recipes import check_budget, variant_config
 from undula.fitting.problem import Problem
-from undula.nn.modules import Blueprint, Modules
+from undula.nn.blueprint import Blueprint, stored_state
+from undula.nn.modules import Modules
+from undula.nn.registered import Registered
 from undula.nn.registry import model_class
 from undula.runtime.devices import choose_device
 from undula.runtime.threads import seeded, workers
 from undula.signals import to_values
 
-RATES = {"wire": 5e-3, "wire:complex": 5e-3, "ffn": 1e-3, "ffn:gaussian": 1e-3, "siren:tuned": 2e-4}
+RATES = {"wire": 5e-3, "wire:complex": 1e-3, "ffn": 1e-3, "ffn:gaussian": 1e-3, "siren:tuned": 2e-4}
 USUAL_RATE = 1e-4
 """INCODE's too: at its authors' 9e-4, it ends at a photograph's mean colour."""
-CONFIGS = {"siren:tuned": {"width": 328, "hidden_layers": 4, "first_frequency": 120.0}}
+WIRE_SIZE = 528_643 / 96
+"""Off shapes, WIRE's rate falls in proportion beyond so many parameters, or it would not learn.
+At the published size that is the rate of WIRE's code on a Kodak image, which has 96 batches."""
+CONFIGS: dict[str, dict[str, Any]] = {
+    "siren:tuned": {"width": 328, "hidden_layers": 4, "first_frequency": 120.0},
+    "wire:complex": {"hidden_layers": 2},
+}
 SHAPE_CONFIGS = {
     "wire": {"hidden_layers": 2, "frequency": 10.0, "scale": 10.0},
-    "wire:complex": {"hidden_layers": 2, "frequency": 10.0, "scale": 40.0},
+    "wire:complex": {"frequency": 10.0, "scale": 40.0},
 }
 """The second is from WIRE's code. Real layers with so narrow an envelope learn no shape."""
 SIZES = ("harmonics", "latent", "hidden", "width")
@@ -61,13 +68,17 @@ class Schedule(NamedTuple):
         return self.first_rate * self.decay ** min(epoch / self.epochs, 1)
 
 
-def published_schedule(model: str, samples: int, occupancy: bool) -> Schedule:
-    rate = RATES.get(model, USUAL_RATE)
+def first_rate(variant: str, blueprint: Blueprint, occupancy: bool) -> float:
+    if isinstance(blueprint, Registered):
+        return blueprint.learning_rate or USUAL_RATE
+    share = min(WIRE_SIZE / blueprint.size, 1) if variant == "wire" and not occupancy else 1
+    return share * RATES.get(variant, USUAL_RATE)
+
+
+def published_schedule(rate: float, samples: int, occupancy: bool) -> Schedule:
     if occupancy:
         # WIRE's code takes 200,000 voxels a step. A small grid would get too few steps from that.
         return Schedule(200, min(max(samples // 96, 4096), 200_000), rate, 0.2)
-    if model.partition(":")[0] == "wire":
-        rate *= min(4096 / samples, 1)
     return Schedule(500, 4096, rate, 0.1)
 
 
@@ -81,7 +92,9 @@ def published_blueprint(problem: Problem, options: FitOptions, occupancy: bool) 
         config["complex_output"] = True
     if "harmoniser" in arguments:
         config["harmoniser"] = False
-    published = {name: config.get(name, arguments[name].default) for name in SIZES if name in arguments}
+    published = {
+        name: config.get(name, arguments[name].default) for name in SIZES if name in arguments
+    }
 
     def scaled(factor: float) -> Blueprint:
         sizes = {name: _times(size, factor) for name, size in published.items()}
@@ -89,10 +102,25 @@ def published_blueprint(problem: Problem, options: FitOptions, occupancy: bool) 
 
     if options.params is None or scaled(1).size + problem.frame.size <= options.params:
         return scaled(1)
-    if (least := scaled(0).size + problem.frame.size) > options.params:
-        raise UndulaError(f"params is {options.params}; {model} needs at least {least} here.")
+    check_budget(options, scaled(0), problem.frame.size)
     room = options.params - problem.frame.size
     return scaled((bisect_right(range(4096), room, key=lambda n: scaled(n / 4096).size) - 1) / 4096)
+
+
+def registered_blueprint(problem: Problem, options: FitOptions) -> Registered:
+    """The model as its author sized it, or else the widest within `options.params`."""
+    description, room = problem.frame.description, (options.params or math.inf) - problem.frame.size
+    variant_config(options)
+    own = Registered.named(options.model, len(description.shape), description.components)
+    if own.size <= room:
+        return own
+    widths = range(1, own.width or 1)
+
+    def at_least(width: int) -> Registered:
+        return own.resized(range(width, widths.stop)) or own
+
+    check_budget(options, at_least(1), problem.frame.size)
+    return at_least(bisect_right(widths, room, key=lambda width: at_least(width).size))
 
 
 def in_training(stored: Blueprint) -> Blueprint:
@@ -114,13 +142,20 @@ class PaperFit:
     def __init__(self, problem: Problem, options: FitOptions, occupancy: bool = False) -> None:
         self.problem, self.options, self.occupancy = problem, options, occupancy
         self.threads, device = choose_threads(options), choose_device(options.device)
-        self.blueprint = published_blueprint(problem, options, occupancy)
-        self.schedule = published_schedule(options.variant, problem.count, occupancy)
+        own = None if options.model in MODELS else registered_blueprint(problem, options)
+        self.blueprint = own or published_blueprint(problem, options, occupancy)
+        rate = first_rate(options.variant, self.blueprint, occupancy)
+        self.schedule = published_schedule(rate, problem.count, occupancy)
         self.frame, self.shift = _from_zero(problem)
         with seeded(options.seed):
             self.network = in_training(self.blueprint).build().to(device)
-        self.grid = on_grid(self.network, problem.targets, self.shift)
-        self.optimiser = torch.optim.Adam(self.network.parameters(), fused=True)
+        self.grid = (
+            WholeBatches(self.network, problem.targets.shape[:-1])
+            if own
+            else on_grid(self.network, problem.targets, self.shift)
+        )
+        real = not any(parameter.is_complex() for parameter in self.network.parameters())
+        self.optimiser = torch.optim.Adam(self.network.parameters(), fused=real)
 
         self.rng = np.random.default_rng(options.seed)
         total = problem.samples[..., 0].size
@@ -143,7 +178,7 @@ class PaperFit:
     def run(self, progress: Progress) -> None:
         targets, checked = self.problem.targets, 0
         most = 1 if self.grid.device.type == "mps" else self.grid.most_workers  # See `in_turn`.
-        with workers(self.threads, most) as pool:
+        with seeded(self.options.seed, 1), workers(self.threads, most) as pool:
             try:
                 for step, samples in enumerate(self._batches(), 1):
                     self.optimiser.param_groups[0]["lr"] = self.schedule.rate(int(self.epochs))
@@ -200,7 +235,7 @@ class PaperFit:
         return False
 
     def _weights(self) -> torch.Tensor:
-        return self.blueprint.flatten(self.network.state_dict())
+        return self.blueprint.flatten(stored_state(self.network))
 
     def _field(self, weights: torch.Tensor) -> Field:
         tiling = Tiling.whole(self.frame.description.shape)

@@ -10,13 +10,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from undula.config import FitOptions
+from undula.config.models import CONSTANT, MODELS
 from undula.errors import UndulaError
 from undula.fitting.tiles import MAX_PARAMETERS
 from undula.kernels.network import ARC
-from undula.nn.modules import Blueprint
+from undula.nn.blueprint import Blueprint
+from undula.nn.registered import Registered
 
 Config = dict[str, Any]
 HIDDEN_LAYERS = 2
+REGISTERED_WIDTHS = range(4, 257)
 ONE_AXIS = 8
 """Across axes, later layers make most frequencies by mixing. On one, the first layer must."""
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -85,7 +88,7 @@ RECIPES = {
     "ffn": Recipe(_ffn, first_rate=0.5),
     "gaussian": Recipe(_gaussian, first_rate=0.5),
 }
-"""By activation, or else by model. Any other model needs only `width` and `hidden_layers`."""
+"""By activation, or else by model. A registered model finds its own rate as it starts."""
 
 
 def choose_recipe(options: FitOptions) -> Recipe:
@@ -95,9 +98,15 @@ def choose_recipe(options: FitOptions) -> Recipe:
 def list_architectures(
     options: FitOptions, extents: Sequence[float], components: int, growth: float
 ) -> list[Blueprint]:
-    """Networks for tiles of these extents, each about `growth` times as wide as the last."""
+    """Networks for tiles of these extents, each about `growth` times as wide as the last.
+
+    The first is for the tiles that are constants.
+    """
     recipe, variant, axes = choose_recipe(options), variant_config(options), len(extents)
     most = min(max(2 * math.prod(extents) * components, 400), MAX_PARAMETERS)
+    if options.model not in MODELS:
+        own = Registered.named(options.model, axes, components, affine=True)
+        return [Blueprint(CONSTANT, axes, components, {}), *_widths_of(own, most, growth)]
     bandwidth = recipe.bandwidth * (1 if sum(extent > 1 for extent in extents) > 1 else ONE_AXIS)
     architectures: list[Blueprint] = []
     width = 1
@@ -107,6 +116,28 @@ def list_architectures(
         architectures.append(Blueprint(options.model, axes, components, config))
         width = max(round(width * growth), width + 1, 3)
     return architectures
+
+
+def _widths_of(own: Registered, most: float, growth: float) -> list[Registered]:
+    """Until the widest has `most` parameters more than the narrowest. Without a width, itself."""
+    _ = own.skeleton  # A fault at its own width is for its author to hear of, not one to pass over.
+    found = [own.resized(REGISTERED_WIDTHS) or own]
+    while (width := found[-1].width) and found[-1].size < found[0].size + most:
+        wider = own.resized(range(max(round(width * growth), width + 1), REGISTERED_WIDTHS.stop))
+        if not wider or wider.size <= found[-1].size:
+            break
+        found.append(wider)
+    return found if len(found) > 1 or found[0].size < own.size else [own]
+
+
+def check_budget(options: FitOptions, smallest: Blueprint, others: int) -> None:
+    """Refuse `params` below the smallest network and so many other numbers."""
+    if options.params and options.params < (least := smallest.size + others):
+        fixed = isinstance(smallest, Registered) and not smallest.width
+        raise UndulaError(
+            f"params is {options.params}; {options.model} needs at least {least} here"
+            + (", unless you give it a keyword argument width." if fixed else ".")
+        )
 
 
 def variant_config(options: FitOptions) -> dict[str, Any]:

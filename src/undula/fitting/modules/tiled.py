@@ -1,38 +1,44 @@
 """Any model on tiles, with what the tiled FKAN has: its tiling, its sizes by detail, and SOAP."""
 
-import copy
 import math
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call, vmap
+from torch.func import vmap
 
-from undula.config import FitOptions
+from undula.config import MODELS, FitOptions
 from undula.fields.field import Field
 from undula.fields.tiling import Span
 from undula.fitting import tuning
 from undula.fitting.allocation import RateDistortion
 from undula.fitting.driver import choose_threads
-from undula.fitting.modules.recipes import Recipe, choose_recipe, list_architectures
+from undula.fitting.modules.recipes import Recipe, check_budget, choose_recipe, list_architectures
 from undula.fitting.problem import Problem
 from undula.fitting.samplers import GridSampler
-from undula.fitting.tiled import SquaredError, lay_out
+from undula.fitting.tiled import LEAST_PER_TILE, SquaredError, lay_out
 from undula.fitting.tiles import OUTPUT_RATE, WARM_UP, Outcome, Task, Tile
 from undula.fitting.training_sets import BATCH, interpolate, lines_of
-from undula.nn.modules import Blueprint, Modules
-from undula.nn.soap import Soap
+from undula.nn.blueprint import Blueprint, stored_state
+from undula.nn.modules import Modules
+from undula.nn.registered import Registered
+from undula.nn.soap import TILES, Soap
 from undula.runtime.devices import choose_device
 from undula.runtime.threads import seeded, workers
 
 BETWEEN = 0.5
 """Points off the grid for each sample: the share that the tiled FKAN trains on."""
 FIRST_LAYERS = ("fourier.", "layers.0.")
+TRIAL_RATES, TRIAL_STEPS = 3.0 ** -np.arange(6), 80
+"""Factors on the usual rate, for a registered model. A sine's frequency of 30 needs a thirtieth."""
+ANY_LAYER = TILES._replace(longest=1024)
+"""A table of features can be far too long to rotate."""
 
 
 def tile_table(targets: np.ndarray, spans: Sequence[Span], rng: np.random.Generator) -> np.ndarray:
@@ -76,54 +82,60 @@ class TileBatch:
         self.spread = 1.4 * (targets - self.mean).square().mean((1, 2), keepdim=True).sqrt() + 1e-12
         targets.sub_(self.mean).div_(self.spread)
 
-        states = [blueprint.build().state_dict() for _ in tables]
-        self.state = {n: torch.stack([s[n] for s in states]).to(device) for n in blueprint.shapes}
-        self.network = copy.deepcopy(blueprint.skeleton)  # `functional_call` is not thread-safe.
+        states = [stored_state(blueprint.build()) for _ in tables]
+        self.state = {n: torch.stack([s[n].detach() for s in states]).to(device) for n in states[0]}
+        self.network = blueprint.copy(device).train()
         # SOAP preconditions matrices, so a layer's weights and bias become one.
         self.layers = defaultdict(list)
-        for name, _ in self.network.named_parameters():
-            self.layers[name.rpartition(".")[0]].append(name)
-        self.optimisers, self.rates = {}, {}
-        for layer, names in self.layers.items():
-            parts = [self.state[name] for name in names]
-            matrix = torch.cat([part.reshape(*part.shape[:2], -1) for part in parts], 2)
-            self.optimisers[layer] = Soap(matrix.zero_() if layer == "output" else matrix)
-            first = f"{layer}.".startswith(FIRST_LAYERS)
-            factor = OUTPUT_RATE if layer == "output" else recipe.first_rate if first else 1
-            self.rates[layer] = recipe.rate * factor
+        for name, parameter in self.network.named_parameters():
+            if parameter.requires_grad and name in self.state:
+                self.layers[name.rpartition(".")[0], (*self.state[name].shape, 1)[1]].append(name)
+        self.optimisers: list[Soap] = []
+        self.rates, known = [], not isinstance(blueprint, Registered)
+        for (layer, rows), names in self.layers.items():
+            matrix = torch.cat([self.state[n].reshape(len(tables), rows, -1) for n in names], 2)
+            first, last = f"{layer}.".startswith(FIRST_LAYERS), known and layer == "output"
+            settings = TILES if known else ANY_LAYER
+            self.optimisers.append(Soap(matrix.zero_() if last else matrix, settings))
+            self.rates.append(
+                recipe.rate * (OUTPUT_RATE if last else recipe.first_rate if first else 1)
+            )
 
-    def step(self, pace: float) -> None:
-        """One batch for each tile, at `pace` times the recipe's rates."""
+    def step(self, pace: Any) -> None:
+        """One batch for each tile, at `pace` times the recipe's rates: one, or (tiles, 1, 1)."""
         if (batch := next(self.batches, None)) is None:
             order = torch.from_numpy(self.rng.permutation(self.table.shape[1]))
             self.batches = iter(order.to(self.table.device).split(BATCH))
             batch = next(self.batches)
         points, targets, weights, _ = self.table.index_select(1, batch).split(self.columns, -1)
-        matrices = [soap.weight.detach().requires_grad_() for soap in self.optimisers.values()]
+        matrices = [soap.weight.detach().requires_grad_() for soap in self.optimisers]
         loss = ((self._outputs(matrices, points) - targets).square() * weights).sum() / 2
-        gradients = torch.autograd.grad(loss, matrices)
-        for (layer, soap), gradient in zip(self.optimisers.items(), gradients, strict=True):
-            soap.step(gradient, pace * self.rates[layer])
+        gradients = torch.autograd.grad(loss, matrices, materialize_grads=True)
+        for soap, rate, gradient in zip(self.optimisers, self.rates, gradients, strict=True):
+            soap.step(gradient, pace * rate)
 
     @torch.no_grad()
     def measure(self, rows: int | None = None) -> np.ndarray:
         """Each tile's error and flips (2, tiles), or an estimate from its first `rows`."""
-        matrices, sums = [soap.weight for soap in self.optimisers.values()], []
+        matrices, sums = [soap.weight for soap in self.optimisers], []
+        self.network.eval()
         for part in self.table[:, :rows].split(BATCH, 1):
             points, targets, _, shares = part.split(self.columns, -1)
             found = self.mean + self.spread * self._outputs(matrices, points)
             wanted = self.mean + self.spread * targets
             faults = torch.stack([(found - wanted).square(), (found > 0) != (wanted > 0)])
             sums.append((faults * shares).sum((2, 3)))
+        self.network.train()
         seen = self.table[:, :rows, -1].sum(1) / self.table[..., -1].sum(1)
         return (torch.stack(sums).sum(0) / seen.clamp(min=1e-9)).cpu().numpy()
 
     def weights(self) -> np.ndarray:
         """(tiles, parameters), in the stored order."""
-        state = self._state([soap.weight for soap in self.optimisers.values()])
-        state["output.weight"] = state["output.weight"] * self.spread
-        state["output.bias"] = state["output.bias"] * self.spread[:, 0] + self.mean[:, 0]
-        return torch.cat([state[n].flatten(1) for n in self.blueprint.shapes], 1).numpy(force=True)
+        state = self._state([soap.weight for soap in self.optimisers])
+        weight, bias = self.blueprint.last_layer
+        state[weight] = state[weight] * self.spread
+        state[bias] = state[bias] * self.spread[:, 0] + self.mean[:, 0]
+        return torch.cat([t.reshape(len(t), -1) for t in state.values()], 1).numpy(force=True)
 
     def _state(self, matrices: Sequence[Tensor]) -> dict[str, Tensor]:
         state = dict(self.state)
@@ -134,10 +146,11 @@ class TileBatch:
         return state
 
     def _outputs(self, matrices: Sequence[Tensor], points: Tensor) -> Tensor:
-        def one_tile(state: dict[str, Tensor], points: Tensor) -> Tensor:
-            return functional_call(self.network, state, points, tie_weights=False)
-
-        return vmap(one_tile)(self._state(matrices), points)
+        one_tile, state = partial(self.blueprint.run, self.network), self._state(matrices)
+        if isinstance(self.blueprint, Registered) and not self.blueprint.vectorises:
+            own = [{name: t[tile] for name, t in state.items()} for tile in range(len(points))]
+            return torch.stack(list(map(one_tile, own, points)))
+        return vmap(one_tile, randomness="different")(state, points)
 
 
 class ModuleTrainer:
@@ -150,7 +163,9 @@ class ModuleTrainer:
         self.recipe, self.stop = choose_recipe(options), np.zeros(1, np.uint8)
         self.flips: dict[int, float] = {}
         """For each trained tile, its samples on the wrong side of zero: a shape's wrong voxels."""
-        list_architectures(options, [2], 1, 8)  # PyTorch loads its lazy parts before the clock.
+        self._has_rate = options.model in MODELS
+        if self._has_rate:  # PyTorch loads its lazy parts before the clock.
+            list_architectures(options, [2], 1, 8)
         self.start = time.perf_counter()
 
     def run(
@@ -160,9 +175,12 @@ class ModuleTrainer:
         if not tasks:
             return
         steps = math.inf if stretch and seconds is not None else int(tasks[0].steps)
+        if not self._has_rate:
+            spent = self._find_rate(tasks, sampler, math.inf if seconds is None else seconds / 5)
+            seconds = seconds and max(seconds - spent, 0)
         batches, begun = self._batches(tasks, sampler), time.perf_counter()
         step, done, last_step, last_done = 0, 0.0, 0, 0.0
-        with workers(self.workers, self.workers) as pool:
+        with seeded(*tasks[0].seed), workers(self.workers, self.workers) as pool:
             while done < 1:
                 paces = [pace(step, done, steps)] * len(batches)
                 list(pool.map(TileBatch.step, batches, paces))
@@ -180,6 +198,26 @@ class ModuleTrainer:
                         for task, *found in zip(members, b.weights(), *b.measure(rows), strict=True)
                     ]
                     last_step, last_done = step, done
+
+    def _find_rate(self, tasks: Sequence[Task], sampler: GridSampler, seconds: float) -> float:
+        """Try several side by side on one detailed tile. Returns the seconds that it took."""
+        task, start = (
+            sorted(tasks, key=lambda t: t.tile.error)[len(tasks) * 3 // 4],
+            time.perf_counter(),
+        )
+        rng, targets = np.random.default_rng(task.seed), np.asarray(sampler.problem.targets)
+        tables = [tile_table(targets, sampler.tiling[task.number], rng)] * len(TRIAL_RATES)
+        factors = torch.tensor(TRIAL_RATES, dtype=torch.float32, device=self.device)[:, None, None]
+        with seeded(*task.seed), workers(1, 1):
+            batch = TileBatch(task.network, self.recipe, tables, rng, self.device)
+            for step in range(TRIAL_STEPS):
+                batch.step(factors * pace(step, step / TRIAL_STEPS, TRIAL_STEPS))
+                if time.perf_counter() - start > seconds:
+                    break
+            best = np.nan_to_num(batch.measure(4 * BATCH)[0], nan=np.inf).argmin()
+        self.recipe = self.recipe._replace(rate=self.recipe.rate * float(TRIAL_RATES[best]))
+        self._has_rate = True
+        return time.perf_counter() - start
 
     def _better(self, task: Task, weights: np.ndarray, error: float, flips: float) -> Tile:
         if not (error < task.tile.error and np.isfinite(weights).all()):
@@ -212,9 +250,17 @@ class ModuleError(SquaredError):
         self.problem, self.options, self.samples = problem, options, problem.count
         *shape, components = problem.targets.shape
         self.has_goal = bool(problem.goal or options.iou)
-        least = list_architectures(options, shape, components, 8)[0].size + 1
+        built_in = options.model in MODELS
+        coarse = list_architectures(options, shape, components, 8)[0 if built_in else 1 :]
+        check_budget(options, coarse[0], problem.frame.size + 1)
+        least = coarse[0].size + 1
         budget = self._budget(least, self.has_goal)
-        self.model, _ = lay_out(problem.targets, self._threshold, budget, budget / (1 + least / 25))
+        # A tile needs room to grow, unless its network has only one size.
+        each = LEAST_PER_TILE + 4 * least if len(coarse) > 1 else least
+        usable = budget if built_in else min(budget, 2 * problem.targets.size)
+        self.model, _ = lay_out(
+            problem.targets, self._threshold, budget, LEAST_PER_TILE * usable / each
+        )
         tiling = self.model.tiling
         # Each width is a batch of its own, so only a few tiles can afford finely spaced ones.
         extents, growth = np.divide(shape, tiling.counts).tolist(), 1.3 if len(tiling) > 8 else 1.05
