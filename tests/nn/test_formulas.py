@@ -11,6 +11,9 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 from torch.overrides import TorchFunctionMode
 
+from undula.fields.reference import evaluate
+from undula.fitting.modules.recipes import VARIANTS
+from undula.kernels.network import ARC, Network
 from undula.nn import FFN, FKAN, INCODE, SIREN, WIRE, FourierKANLayer
 
 X = np.random.default_rng(0).uniform(-1, 1, (7, 2))
@@ -97,6 +100,22 @@ def test_fkan(name, activation, complex_output):
         z = activation(affine(layer, z))
     assert_allclose(run(model), affine(model.output, z), atol=1e-12)
     assert np.iscomplexobj(run(model)) == complex_output
+
+
+def test_fkan_sine_is_the_network_of_the_kernel():
+    sizes = {"harmonics": 3, "latent": 4, "hidden": (5, 6), "frequency": 1, "fundamental": ARC}
+    model = FKAN(2, 3, **sizes, **VARIANTS["sine"][1])
+    network, fourier = Network((3, 3), (4, 5, 6), 3), model.fourier
+    torch.nn.init.normal_(fourier.bias)
+    weights = np.zeros(network.size)
+    first, second, *later = network.matrices(weights)
+    for axis, matrix in enumerate((first, second)):
+        matrix[0:6:2], matrix[1:6:2] = numbers(fourier.b[:, axis]).T, numbers(fourier.a[:, axis]).T
+    second[-1] = numbers(fourier.bias)
+    for matrix, layer in zip(later, [*model.hidden, model.output], strict=True):
+        matrix[:-1], matrix[-1] = numbers(layer.weight).T, numbers(layer.bias)
+    assert sum(parameter.numel() for parameter in model.parameters()) == network.size
+    assert_allclose(run(model), evaluate(network, weights, ARC * X.T), atol=1e-12)
 
 
 def test_siren():

@@ -98,6 +98,9 @@ def published_blueprint(problem: Problem, options: FitOptions, occupancy: bool) 
 
     def scaled(factor: float) -> Blueprint:
         sizes = {name: _times(size, factor) for name, size in published.items()}
+        if model == "wire" and not occupancy and (share := sizes["width"] / published["width"]) < 1:
+            # A few wavelets as narrow as the published ones would cover too little to learn.
+            sizes |= {name: share * arguments[name].default for name in ("frequency", "scale")}
         return Blueprint(model, len(description.shape), description.components, config | sizes)
 
     if options.params is None or scaled(1).size + problem.frame.size <= options.params:
