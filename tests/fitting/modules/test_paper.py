@@ -18,8 +18,9 @@ def gain(image, model, **options):
 
 @pytest.mark.parametrize("model", NETWORKS)
 def test_it_learns_an_image(photo, model):
-    # The notebook's FKAN rests at the mean colour for its first hundred steps.
-    assert gain(photo[::8, ::8], model, epochs=200 if model == "fkan" else 60) > 3
+    # FKAN and FFN start slowly. The others all but memorise so few pixels.
+    epochs, least = {"fkan": (200, 3), "ffn": (60, 3)}.get(model, (60, 15))
+    assert gain(photo[::8, ::8], model, epochs=epochs) > least
 
 
 @pytest.mark.parametrize("model", ["wire", "wire:complex", "incode"])
