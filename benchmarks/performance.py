@@ -11,6 +11,7 @@ import platform
 import re
 from pathlib import Path
 
+import features
 import kodak
 import llvmlite.binding
 import numba
@@ -41,7 +42,7 @@ PARTS = {
         *(science.at_equal_psnr, science.at_equal_bound, science.lossless),
         *(rates.photos, rates.default, kodak.upscale, queries.points),
         *(rates.networks, kodak.equal, rates.meshes),
-        *(scaling.kernel, scaling.large_signals),
+        *(scaling.kernel, features.features, scaling.large_signals),
     )
 }
 
