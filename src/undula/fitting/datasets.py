@@ -28,7 +28,7 @@ from undula.signals.conventions import Packing, variable_signal
 from undula.signals.datasets import Tree, Variable, named
 from undula.signals.limits import MAX_AXES
 from undula.signals.signal import DTYPES
-from undula.signals.windows import Block, Windowed, is_large
+from undula.signals.windows import Block, Windowed, is_large, lengths_of
 from undula.storage.container import to_bytes
 from undula.storage.values import array_to_bytes, to_json
 
@@ -36,6 +36,8 @@ SMALL = 1024
 """Values up to which a variable is exact: a fit would save next to nothing."""
 SERIES_HEADER = 96
 """Bytes by which a series without terms may be larger than a constant."""
+MAPPED_BYTES = 1 << 26
+"""Of a file that are mapped at once. The system counts whole pages, which may be of megabytes."""
 
 
 class DatasetInput:
@@ -246,7 +248,12 @@ def _spooled(variable: Variable) -> Iterator[Variable]:
             return np.memmap(file, values.dtype, mode, shape=values.shape)
 
     def read(block: Block) -> np.ndarray:
-        return np.array(mapped("r")[block])
+        (first, *rest), planes = block, max(MAPPED_BYTES * values.shape[0] // size, 1)
+        out = np.empty(lengths_of(block), values.dtype)
+        for start in range(0, len(out), planes):
+            part = out[start : start + planes]
+            part[:] = mapped("r")[first][start : start + planes, *rest]
+        return out
 
     with ExitStack() as stack:
         with writing(Path(tempfile.gettempdir())):
