@@ -31,7 +31,9 @@ _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPS = r"[-+\u2212]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+"
 _CODE = re.compile(r"^(0\d+|\+\d+|\d{19,})$", re.MULTILINE)
 
-Row = tuple[int, list[str]]
+Cells = tuple[str, ...]
+"""Unlike lists, a million of these cost the garbage collector nothing."""
+Row = tuple[int, Cells]
 """A line's number and its cells."""
 
 
@@ -49,8 +51,8 @@ def read_table(path: Path) -> "DataFrame":
         text = _text(path)
         separator = max(",;\t| ", key=lambda each: _share_of_numbers(text, each))
         names, rows = _split_header(list(_rows(text, separator)), path)
-        lines, cells = zip(*rows, strict=True)
-        columns = [[cell.strip() for cell in column] for column in zip(*cells, strict=True)]
+        lines = [line for line, _ in rows]
+        columns = [[cells[at].strip() for _, cells in rows] for at in range(len(names))]
         decimal = _decimal_mark(columns, lines, separator, path)
         named = {}
         for number, (name, column) in enumerate(zip(names, columns, strict=True)):
@@ -173,7 +175,7 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
+    return ((reader.line_num, tuple(cells)) for cells in reader if "".join(cells).strip())
 
 
 def _share_of_numbers(text: str, separator: str) -> float:
@@ -197,12 +199,12 @@ def _split_header(rows: list[Row], path: Path) -> tuple[list[str], list[Row]]:
     width = widths.most_common(1)[0][0]
     counts = np.sum([list(map(_is_number, cells)) for cells in sample if len(cells) == width], 0)
 
-    def is_data(cells: list[str]) -> bool:
+    def is_data(cells: Cells) -> bool:
         numeric = [cell for cell, n in zip(cells, counts, strict=False) if 2 * n > counts.max()]
         given = [cell for cell in numeric if cell.strip().lower() not in _MISSING]
         return 2 * len(given) > len(numeric) and all(map(_is_number, given))
 
-    def names_in(cells: list[str]) -> list[str]:
+    def names_in(cells: Cells) -> list[str]:
         if cells[0] == "#" and len(cells) > width:  # As NumPy writes a header.
             cells = cells[1:]
         return [cell.strip() for cell in (cells[0].removeprefix("# "), *cells[1:])]
@@ -229,18 +231,18 @@ def _split_header(rows: list[Row], path: Path) -> tuple[list[str], list[Row]]:
     if not (rows := [row for row in rows[first:] if not _is_comment(row[1], width)]):
         raise UndulaError(f"{path} has no rows of numbers; give a table that has some.")
     least = max((at + 1 for at, name in enumerate(names) if name), default=width)
-    for line, cells in rows:
+    for at, (line, cells) in enumerate(rows):
         if len(cells) != width:
             if len(cells) < least or "".join(cells[width:]).strip():
                 raise UndulaError(
                     f"Line {line} of {path} has {len(cells)} cells where the table has {least} "
                     "columns; mend or remove it, and quote any cell that holds the separator."
                 )
-            cells[:] = [*cells, *[""] * width][:width]
+            rows[at] = line, (*cells, *[""] * width)[:width]
     return names, rows
 
 
-def _is_comment(cells: list[str], width: int) -> bool:
+def _is_comment(cells: Cells, width: int) -> bool:
     return cells[0].startswith("#") and (len(cells) != width or not any(map(_is_number, cells)))
 
 

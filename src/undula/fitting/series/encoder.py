@@ -21,6 +21,8 @@ class Targets(NamedTuple):
     """(*axes, components), with gaps filled."""
     ordinary: Samples
     """bool (*axes, channels), or None if there are no gaps."""
+    splits: dict[int, np.ndarray]
+    """Each chunk's, once they are chosen: they are small, and take most of an analysis."""
 
 
 class Analysed(NamedTuple):
@@ -58,7 +60,9 @@ class ChunkJob(NamedTuple):
         values = np.ascontiguousarray(values[:, *within(box, wide)]).reshape(
             -1, *layout.extent(chunk)
         )
-        splits = choose_splits(values, layout, self.typical) if layout.sharp else series.NO_SPLITS
+        if layout.sharp and chunk not in targets.splits:
+            targets.splits[chunk] = choose_splits(values, layout, self.typical)
+        splits = targets.splits.get(chunk, series.NO_SPLITS)
         blocks = blocks_of(layout, chunk, splits)
         if self.local and cells is not None:
             cells = self.local.least(cells, wide, layout, chunk, blocks)

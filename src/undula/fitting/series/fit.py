@@ -270,7 +270,7 @@ class SeriesFit:
             math.prod(layout.lengths) * len(limits) ** (excerpts.mixing is not None)
         )
         return Encoder(
-            Targets(self.targets, problem.ordinary), job, finest, self.threads, self.run_jobs
+            Targets(self.targets, problem.ordinary, {}), job, finest, self.threads, self.run_jobs
         )
 
     def _field(self, series: Series) -> Field:

@@ -25,7 +25,7 @@ class ChunkOrder(NamedTuple):
         """Code this process's share. Returns everyone's results."""
         own = self.chunks[processes.rank :: processes.count]
         results = in_parallel(
-            partial(self.job.code, Targets(problem.targets, problem.ordinary)), own, threads
+            partial(self.job.code, Targets(problem.targets, problem.ordinary, {})), own, threads
         )
         shares = processes.gather(dict(zip(own, results, strict=True)))
         return {chunk: result for share in shares for chunk, result in share.items()}
