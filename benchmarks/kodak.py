@@ -1,13 +1,18 @@
-"""The parts of `performance.py` that fit the Kodak photographs to a budget or a goal."""
+"""The parts of `performance.py` on networks, enlarging and start-up, with the Kodak photographs."""
 
+import os
+import subprocess
+import sys
+import tempfile
 import time
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 import hash_grid
 import numpy as np
 import torch
-from harness import PAPER_PARAMETERS, each, kodak, pixels, saved_fit, table
+from harness import PAPER_PARAMETERS, each, kodak, pixels, saved_fit, table, timed
 from PIL import Image
 
 from undula.config import FitOptions
@@ -65,3 +70,23 @@ def upscale(args: Namespace) -> str:
         f"{gains.min():+.2f} to {gains.max():+.2f}",
     )
     return table(["Images", "Undula (dB)", "Bicubic (dB)", "Difference on one image"], [row])
+
+
+def start_up(args: Namespace) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        stored, back = Path(folder, "a.und"), Path(folder, "a.png")
+        fitting = "-m", "undula", "fit", kodak(args.data)[4], "-o", stored, "--force"
+        lines = {
+            "The first `fit`": fitting,
+            "`fit`": fitting,
+            "`info`": ("-m", "undula", "info", stored),
+            "`render`": ("-m", "undula", "render", stored, "-o", back, "--force"),
+            "`import torch`": ("-c", "import torch"),
+        }
+        own = os.environ | {"NUMBA_CACHE_DIR": folder}
+        run = partial(subprocess.run, env=own, check=True, capture_output=True)
+        seconds = [
+            timed(partial(run, [sys.executable, *line]), 3 if number else 1)[1]
+            for number, line in enumerate(lines.values())
+        ]
+    return table(list(lines), [[f"{each:.2f} s" for each in seconds]])

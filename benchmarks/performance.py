@@ -42,7 +42,7 @@ PARTS = {
         *(science.at_equal_psnr, science.at_equal_bound, science.lossless),
         *(rates.photos, rates.default, kodak.upscale, queries.points),
         *(rates.networks, kodak.equal, rates.meshes),
-        *(scaling.kernel, features.features, scaling.large_signals),
+        *(scaling.kernel, features.features, kodak.start_up, scaling.large_signals),
     )
 }
 
