@@ -22,7 +22,7 @@ def originals(texture, discs, tmp_path_factory):
     path, found = tmp_path_factory.mktemp("damage") / "a.und", {}
     palette = np.random.default_rng(0).random((300, 1))[(texture((60, 60), 0) * 40).astype(int)]
     for name, (array, options) in {
-        "line": (texture((3000, 1), 9), {}),
+        "line": (texture((3000, 1), 9), {"psnr": 50}),
         "smooth": (texture((30, 41, 3)), {"max_error": 0.01}),
         "sharp": (discs((70, 66))[..., None], {"psnr": 45}),
         "five axes": (texture((5, 3, 6, 2, 7, 1), 1), {}),

@@ -33,7 +33,7 @@ class Order(NamedTuple):
     stretch: bool
 
     def assist(self, problem: Problem, processes: "Processes", threads: int) -> None:
-        executor = _executor(processes.device.type, threads)
+        executor = _executor(threads)
         self.carry_out(executor, GridSampler(problem, self.tiling), processes)
 
     def carry_out(
