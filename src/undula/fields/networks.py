@@ -12,9 +12,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from undula.blas import one_blas_thread
 from undula.fields.arrays import Array, add_rows, cast, like, namespace, split, to_numpy
 from undula.fields.model import Model
-from undula.fields.rendering import blend, one_blas_thread
+from undula.fields.rendering import blend
 from undula.fields.tiling import Tiling
 from undula.fields.weights import Layout, PackedWeights, Rounded, weight_arrays
 from undula.signals import Grid

@@ -6,11 +6,8 @@ is its values on a small lattice, passed through one operation for each axis.
 
 import itertools
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +20,6 @@ TileValues = Callable[[int, Sequence[np.ndarray]], np.ndarray]
 """A tile's number and its local coordinates on each axis -> values (*lattice, components)."""
 
 LOBES = 3
-_BLAS_LOCK = threading.Lock()
-_BLAS_LIMITS: list[Any] = []
 
 
 def default_threads() -> int:
@@ -40,25 +35,6 @@ def in_parallel(function: Callable[[Any], Any], items: Sequence[Any], threads: i
         return [function(item) for item in items]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, items))
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Its threads would wait on ours. The limit is the process's, so the last user lifts it."""
-    with _BLAS_LOCK:
-        _BLAS_LIMITS.append(_thread_pools().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _BLAS_LOCK:
-            _BLAS_LIMITS.pop().restore_original_limits()
 
 
 def lanczos(offsets: np.ndarray) -> np.ndarray:

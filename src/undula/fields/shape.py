@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from undula import signals
+from undula.blas import one_blas_thread
 from undula.errors import UndulaError
 from undula.fields.arrays import Array, cast, like, namespace
 from undula.fields.distances import Sampler
@@ -19,7 +20,7 @@ from undula.fields.grids import Region, View
 from undula.fields.model import Contents, Model, read_model
 from undula.fields.networks import Networks
 from undula.fields.orders import Orders, axes_of, degree_of, of_degree
-from undula.fields.rendering import default_threads, one_blas_thread
+from undula.fields.rendering import default_threads
 from undula.formats import surfaces
 from undula.geometry.extraction import Surface, extract
 from undula.geometry.mesh import Mesh

@@ -10,8 +10,8 @@ from statistics import median
 
 import numpy as np
 
+from undula.blas import one_blas_thread
 from undula.fields.coded import encode_matrices
-from undula.fields.rendering import one_blas_thread
 from undula.fitting.samplers import Sampler
 from undula.fitting.tiles import Outcome, Task
 from undula.fitting.tuning import USUAL_SPEED

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.ndimage import map_coordinates
 from scipy.sparse.linalg import LinearOperator, cg
 
-from undula.fields.rendering import one_blas_thread
+from undula.blas import one_blas_thread
 from undula.signals.windows import BLOCK_VALUES, Block, Samples, Windowed, blocks
 
 TENSION = 0.15

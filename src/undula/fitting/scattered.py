@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.spatial import KDTree
-from threadpoolctl import threadpool_limits
 
+from undula.blas import one_blas_thread
 from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.exact import ExactSamples, Filter
@@ -108,7 +108,7 @@ class PointInput:
 
     def fit(self, progress: Progress | None, *_: object) -> Field:
         start, options, threads = time.perf_counter(), self.options, choose_threads(self.options)
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             smooth = self._kriged(threads)
         pulled = next(self._pulled(smooth), None)
         # Storage is judged over the grid, and its error may gather where the points are.

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from undula.bisection import bisect
+from undula.blas import one_blas_thread
 from undula.errors import UndulaError
 from undula.geometry.mesh import Mesh, place
 from undula.geometry.voxels import Voxels
@@ -73,9 +74,7 @@ def extract(
     blocks = itertools.product(*map(range, counts))
     front = [block for block in blocks if marcher.may_cross(block, voxels)]
     seen = set(front)
-    from threadpoolctl import threadpool_limits  # A default fit does without it.
-
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
         # Detail finer than the field's cells can lead into other blocks. Follow it there.
         while front:
             group, front = front[:64], front[64:]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from undula.blas import one_blas_thread
 from undula.config import FitOptions
 from undula.fields.field import Field
 from undula.fields.metrics import decibels
-from undula.fields.rendering import one_blas_thread
 from undula.fields.sampled import Interpolation
 from undula.fields.series.layout import LONGEST, LONGEST_LINE
 from undula.fields.series.model import Basis, Series
@@ -103,7 +103,7 @@ class SeriesFit:
     def _meet(self) -> Field:
         """The smallest field that meets the goal and the bounds."""
         problem, goal, limits = self.problem, self.problem.goal, self.problem.bounds
-        series = self._for_goal(goal) if goal else None
+        series, steps = self._for_goal(goal) if goal else None, None
         if goal:
             errors = problem.peaks * np.sqrt(np.minimum(goal.by_channel, goal.overall))
             if series is None:  # Then every value is brought within the goal's error.
@@ -120,7 +120,7 @@ class SeriesFit:
             series = own
         assert series
         field = self._exact(series, self._size(self._field(series)) - 1) or self._field(series)
-        return self._rounded(series, limits, ROUNDED_SHARE * self._size(field)) or field
+        return self._rounded(series, steps, ROUNDED_SHARE * self._size(field)) or field
 
     def _within(self, series: Series, limits: np.ndarray) -> Series:
         """A mean lets errors gather at a jump or at an end, so those that do are corrected."""
@@ -230,7 +230,7 @@ class SeriesFit:
             found.append(exact.exact_field(problem, self._interpolation))
         return min((f for f in found if self._size(f) <= size), key=self._size, default=None)
 
-    def _rounded(self, series: Series, limits: np.ndarray | None, size: float) -> Field | None:
+    def _rounded(self, series: Series, widest: np.ndarray | None, size: float) -> Field | None:
         """The samples rounded to one step, if that serves as well in at most this size."""
         problem, goal = self.problem, self.problem.goal
         if self.networks or self._derivatives or self._large or size <= self._least:
@@ -240,7 +240,7 @@ class SeriesFit:
             if problem.frame.description.shares_scale:  # A picture would show bands.
                 return None
             steps = steps.clip(max=LIKE_ERROR * series.finest_step())
-        if limits is not None and (widest := bounds.correction_steps(problem, limits)) is not None:
+        if widest is not None:
             steps = np.minimum(steps, widest)
         for share in (1, 0.95, 0.57) if goal else (1,):  # The errors may all be half a step.
             field = exact.rounded_field(problem, share * steps, size - self._least)
