@@ -16,7 +16,16 @@ import undula
 from undula.config import MODELS, NOT_COMPARED, FitOptions
 from undula.errors import UndulaError
 from undula.evaluation.pictures import Gallery, convergence, encode, section, waveforms
-from undula.evaluation.trials import Contender, Record, dct_trial, digest, run_trial
+from undula.evaluation.trials import (
+    Contender,
+    Record,
+    dct_trial,
+    digest,
+    find_stacks,
+    open_trial,
+    run_stack,
+    run_trial,
+)
 from undula.export.reports import PAGE, RESULTS, claiming_report, write_page
 from undula.fields.field import Field
 from undula.files import check_output, make_folder
@@ -75,9 +84,17 @@ def compare(
     make_folder(folder / "fits")
 
     with claiming_report(folder, force=force):
+        stacked = []
+        for contender in contenders:
+            for stack in find_stacks(contender, paths, folder / "fits"):
+                with watch(f"{len(stack)} inputs, {contender.name}") as progress:
+                    stacked += run_stack(contender, stack, folder / "fits", progress)
         entries, views, groups = [], [], dict[str, list[Record]]()
         for number, (path, fingerprint) in enumerate(zip(paths, prints, strict=True), 1):
             records, view = _run_trials(path, contenders, parsed, folder / "fits", watch)
+            for record in records:
+                if record.get("output") in stacked:
+                    record["reused"] = False
             entries.append({"input": str(path), "fingerprint": fingerprint, "results": records})
             views.append(view)
             groups.setdefault("shapes" if "iou" in records[0] else "signals", []).extend(records)
@@ -109,10 +126,7 @@ def _run_trials(
     problem = sampled and Problem.pose(sampled.statistics, options).whole()
     for contender in contenders:
         with watch(f"{path.name}, {contender.name}") as progress:
-            own = open_input(path, None, contender.options)
-            if isinstance(own, SignalInput):
-                own.exact = None  # It is the networks that are compared.
-            record, field = run_trial(contender, own, folder, progress)
+            record, field = run_trial(contender, open_trial(contender, path), folder, progress)
         records.append(record)
         picture = section(np.asarray(problem.render(field))) if problem else _shade(field, field)
         shown[contender.name] = picture

@@ -4,10 +4,11 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -20,10 +21,17 @@ from undula.fields.model import Model
 from undula.fields.tiled import TiledFKAN
 from undula.fields.tiling import Span
 from undula.files import replacing
-from undula.fitting.driver import Progress, Status, choose_threads
-from undula.fitting.inputs import Input, finished_field
-from undula.fitting.modules.paper import in_training
+from undula.fitting.driver import Progress, Status, choose_threads, complete
+from undula.fitting.inputs import Input, SignalInput, finished_field, open_input
+from undula.fitting.modules.paper import (
+    PaperFit,
+    in_training,
+    published_blueprint,
+    stack_size,
+    train,
+)
 from undula.fitting.modules.recipes import variant_config
+from undula.fitting.objective import SampleScorer
 from undula.fitting.problem import Problem
 from undula.kernels.network import ARC
 from undula.nn import FKAN
@@ -63,22 +71,81 @@ def run_trial(
     contender: Contender, opened: Input, folder: Path, progress: Progress | None
 ) -> tuple[Record, Field]:
     """Fit and save, unless `folder` has this very trial. The field is the saved one."""
-    path = folder / f"{contender.options.model}-{contender.key(opened.fingerprint)}.und"
+    if kept := _kept_trial(contender, opened, folder):
+        return kept
+    statuses: list[Status] = []
+    fitted = opened.fit(partial(_observe, statuses, progress))
+    return _keep_trial(contender, fitted, statuses, _trial_path(contender, opened, folder))
+
+
+def find_stacks(contender: Contender, paths: Sequence[Path], folder: Path) -> list[list[Path]]:
+    """The signals that are still to fit, in groups of two or more that can train as one.
+
+    A budget of time is for one input, so under it each has the device to itself.
+    """
+    options, alike = contender.options, dict[tuple[int, str], list[Path]]()
+    if options.preset != "paper" or options.time or len(paths) < 2:
+        return []
+    for path in paths:
+        opened = open_trial(contender, path)
+        if not isinstance(opened, SignalInput) or _kept_trial(contender, opened, folder):
+            continue
+        if (most := stack_size(problem := opened.pose(), options)) > 1:
+            network = published_blueprint(problem, options, occupancy=False)
+            alike.setdefault((most, f"{problem.count} {network}"), []).append(path)
+    stacks = (own[i : i + n] for (n, _), own in alike.items() for i in range(0, len(own), n))
+    return [stack for stack in stacks if len(stack) > 1]
+
+
+def run_stack(
+    contender: Contender, paths: Sequence[Path], folder: Path, progress: Progress | None
+) -> list[str]:
+    """Fit and save one of `find_stacks`, for `run_trial` to find. Returns each record's output."""
+    options, inputs = contender.options, [open_trial(contender, path) for path in paths]
+    fits = [PaperFit(cast(SignalInput, opened).pose().whole(), options) for opened in inputs]
+    histories: list[list[Status]] = [[] for _ in fits]
+    train(fits, [partial(_observe, statuses, progress) for statuses in histories])
+    records = []
+    for opened, fit, statuses in zip(inputs, fits, histories, strict=True):
+        scorer, path = SampleScorer(fit.problem, options), _trial_path(contender, opened, folder)
+        fitted = complete(fit, options, opened.fingerprint, scorer, None)
+        fitted.seconds = statuses[-1].seconds
+        records.append(_keep_trial(contender, fitted, statuses, path)[0])
+    return [record["output"] for record in records]
+
+
+def open_trial(contender: Contender, path: Path) -> Input:
+    opened = open_input(path, None, contender.options)
+    if isinstance(opened, SignalInput):
+        opened.exact = None  # It is the networks that are compared.
+    return opened
+
+
+def _observe(statuses: list[Status], progress: Progress | None, status: Status) -> None:
+    statuses.append(status)
+    if progress:
+        progress(status)
+
+
+def _trial_path(contender: Contender, opened: Input, folder: Path) -> Path:
+    return folder / f"{contender.options.model}-{contender.key(opened.fingerprint)}.und"
+
+
+def _kept_trial(contender: Contender, opened: Input, folder: Path) -> tuple[Record, Field] | None:
+    path = _trial_path(contender, opened, folder)
     try:
         record = json.loads(path.with_suffix(".json").read_text())
     except (OSError, ValueError):
-        record = None
+        return None
     field = record and finished_field(path, opened.fingerprint, opened.options)
     if isinstance(field, Field) and record.get("start") == _start(field):
         return record | {"model": contender.name, "reused": True}, field
-    statuses: list[Status] = []
+    return None
 
-    def observe(status: Status) -> None:
-        statuses.append(status)
-        if progress:
-            progress(status)
 
-    fitted = opened.fit(observe)
+def _keep_trial(
+    contender: Contender, fitted: Field, statuses: list[Status], path: Path
+) -> tuple[Record, Field]:
     fitted.save(path)
     field = undula.open(path)
     assert isinstance(field, Field)
@@ -89,7 +156,7 @@ def run_trial(
         "trained_parameters": _trained_parameters(field, contender.options),
         "bytes": path.stat().st_size,
         "seconds": round(fitted.seconds or 0, 3),
-        "output": f"{folder.name}/{path.name}",
+        "output": f"{path.parent.name}/{path.name}",
         "curve": _curve(statuses),
         "spectrum": learned_spectrum(field),
     }

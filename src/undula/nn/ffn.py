@@ -16,7 +16,9 @@ class PositionalEncoding(nn.Module):
         self.out_features = in_features * (1 + 2 * count)
 
     def forward(self, x: Tensor) -> Tensor:
-        frequencies = self.ratio ** torch.arange(self.count, device=x.device, dtype=x.dtype)
+        frequencies = torch.pow(
+            self.ratio, torch.arange(self.count, device=x.device, dtype=x.dtype)
+        )
         angles = (math.pi * x[..., None] * frequencies).flatten(-2)
         return torch.cat([x, angles.sin(), angles.cos()], -1)
 

@@ -107,4 +107,6 @@ class INCODE(nn.Module):
     @staticmethod
     def penalty(modulation: Tensor) -> Tensor:
         """The term of the loss that keeps a, b, c and d from going negative."""
-        return (torch.relu(-modulation) * modulation.new_tensor(PENALTIES)).sum(-1)
+        # A tensor of the weights would come from the host, which a CUDA graph cannot record.
+        parts = zip(PENALTIES, torch.relu(-modulation).unbind(-1), strict=True)
+        return torch.stack([weight * part for weight, part in parts]).sum(0)

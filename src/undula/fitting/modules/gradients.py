@@ -36,6 +36,21 @@ TAYLOR = tuple(np.float32(1 / math.factorial(n)) for n in reversed(range(7)))
 FAST = {"contract"}
 
 
+def grid_lines(shape: tuple[int, ...], device: torch.device) -> list[Tensor]:
+    """The samples' coordinates along each axis."""
+    lines = [span.local(np.arange(span.stop)) for span in Tiling.whole(tuple(shape))[0]]
+    return [torch.tensor(line, dtype=torch.float32, device=device) for line in lines]
+
+
+def guide_of(targets: np.ndarray, shift: np.ndarray, device: torch.device) -> Tensor:
+    """What INCODE's harmoniser reads."""
+    while math.prod(shape := targets.shape[:-1]) > MAX_GUIDE:
+        longest = int(np.argmax(shape))
+        targets = targets[(slice(None),) * longest + (slice(None, None, 2),)]
+    targets = targets.repeat(-(-LEAST_GUIDE_SIDE // shape[-1]), axis=-2)
+    return torch.tensor(targets + shift, dtype=torch.float32, device=device)
+
+
 class GridNetwork:
     """A network that is given the flat indices of samples in place of their coordinates."""
 
@@ -46,8 +61,7 @@ class GridNetwork:
         self.network, self.shape = network, shape
         self.device = next(network.parameters()).device
         self.chunk = CPU_CHUNK if self.device.type == "cpu" else DEVICE_CHUNK
-        lines = [span.local(np.arange(span.stop)) for span in Tiling.whole(shape)[0]]
-        self.lines = [torch.tensor(line, dtype=torch.float32, device=self.device) for line in lines]
+        self.lines = grid_lines(shape, self.device)
 
     def shared(self, pool: Executor) -> list[Tensor]:
         return []
@@ -142,11 +156,7 @@ class GuidedINCODE(GridNetwork):
 
     def __init__(self, network: INCODE, targets: np.ndarray, shift: np.ndarray) -> None:
         super().__init__(network, targets.shape[:-1])
-        while math.prod(shape := targets.shape[:-1]) > MAX_GUIDE:
-            longest = int(np.argmax(shape))
-            targets = targets[(slice(None),) * longest + (slice(None, None, 2),)]
-        targets = targets.repeat(-(-LEAST_GUIDE_SIDE // shape[-1]), axis=-2)
-        self.guide = torch.tensor(targets + shift, dtype=torch.float32, device=self.device)
+        self.guide = guide_of(targets, shift, self.device)
 
     def shared(self, pool: Executor) -> list[Tensor]:
         return [self.network.harmonise(self.guide)]

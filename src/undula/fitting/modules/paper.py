@@ -8,9 +8,9 @@ import inspect
 import math
 import time
 from bisect import bisect_right
-from collections.abc import Iterator
-from concurrent.futures import Executor
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,15 +22,16 @@ from undula.fields.frame import Frame
 from undula.fields.metrics import decibels, iou_of
 from undula.fields.tiling import Tiling
 from undula.fitting.driver import Progress, Status, choose_threads
-from undula.fitting.modules.gradients import WholeBatches, on_grid
+from undula.fitting.modules.gradients import DEVICE_CHUNK
 from undula.fitting.modules.recipes import check_budget, variant_config
+from undula.fitting.modules.steps import Steps, host_steps, stacked_steps
 from undula.fitting.problem import Problem
 from undula.nn.blueprint import Blueprint, stored_state
 from undula.nn.modules import Modules
 from undula.nn.registered import Registered
 from undula.nn.registry import model_class
 from undula.runtime.devices import choose_device
-from undula.runtime.threads import seeded, workers
+from undula.runtime.threads import seeded
 from undula.signals import to_values
 
 RATES = {"wire": 5e-3, "wire:complex": 1e-3, "ffn": 1e-3, "ffn:gaussian": 1e-3, "siren:tuned": 2e-4}
@@ -55,6 +56,8 @@ CHECK_EVERY = 128
 """Steps, where an epoch has more."""
 NEAR = 1.1
 """Within this factor of the goal's error on the probe, every sample is scored."""
+POINT_BYTES, VALUE_BYTES, GUIDE_BYTES = 1 << 16, 24, 1 << 28
+"""Ample room on a device: for a point in a step, for a number of a signal, and for a harmoniser."""
 
 
 class Schedule(NamedTuple):
@@ -139,26 +142,34 @@ def _times(size: Any, factor: float) -> Any:
     return [_times(each, factor) for each in size]
 
 
+def stack_size(problem: Problem, options: FitOptions, occupancy: bool = False) -> int:
+    """How many such fits a device can hold at once, with their samples. With none, the host does.
+
+    A graph would replay a registered model without its Python, which may count steps or branch.
+    """
+    device = choose_device(options.device)
+    if device.type != "cuda" or options.model not in MODELS:
+        return 0
+    *shape, components = problem.targets.shape
+    points = min(published_schedule(0, problem.count, occupancy).batch, DEVICE_CHUNK)
+    values = math.prod(shape) * (len(shape) + components)
+    each = POINT_BYTES * points + VALUE_BYTES * values + GUIDE_BYTES
+    return torch.cuda.get_device_properties(device).total_memory * 3 // 4 // each
+
+
 class PaperFit:
     rounded = False
 
     def __init__(self, problem: Problem, options: FitOptions, occupancy: bool = False) -> None:
         self.problem, self.options, self.occupancy = problem, options, occupancy
-        self.threads, device = choose_threads(options), choose_device(options.device)
+        self.threads, self.device = choose_threads(options), choose_device(options.device)
         own = None if options.model in MODELS else registered_blueprint(problem, options)
         self.blueprint = own or published_blueprint(problem, options, occupancy)
         rate = first_rate(options.variant, self.blueprint, occupancy)
         self.schedule = published_schedule(rate, problem.count, occupancy)
         self.frame, self.shift = _from_zero(problem)
         with seeded(options.seed):
-            self.network = in_training(self.blueprint).build().to(device)
-        self.grid = (
-            WholeBatches(self.network, problem.targets.shape[:-1])
-            if own
-            else on_grid(self.network, problem.targets, self.shift)
-        )
-        real = not any(parameter.is_complex() for parameter in self.network.parameters())
-        self.optimiser = torch.optim.Adam(self.network.parameters(), fused=real)
+            self.network = in_training(self.blueprint).build().to(self.device)
 
         self.rng = np.random.default_rng(options.seed)
         total = problem.samples[..., 0].size
@@ -168,56 +179,36 @@ class PaperFit:
         # A shape's errors lie in the few voxels at its surface, so it takes more to find them.
         probed = min(max(PROBE, 4 * self.schedule.batch), problem.count)
         self.probe = self.rng.choice(self.order, probed, replace=False)
-        self.visits, self.best = 0, (math.inf, self._weights())
+        self.truth = problem.samples[np.unravel_index(self.probe, problem.targets.shape[:-1])]
+        self.visits, self.best, self.ended = 0, (math.inf, self._weights()), False
         self.start = time.perf_counter()
 
     @property
     def epochs(self) -> float:
         return self.visits / self.problem.count
 
+    @property
+    def batch(self) -> int:
+        return self.schedule.batch
+
     def field(self) -> Field:
         return self._field(self.best[1])
 
     def run(self, progress: Progress) -> None:
-        targets, checked = self.problem.targets, 0
-        most = 1 if self.grid.device.type == "mps" else self.grid.most_workers  # See `in_turn`.
-        with seeded(self.options.seed, 1), workers(self.threads, most) as pool:
-            try:
-                for step, samples in enumerate(self._batches(), 1):
-                    self.optimiser.param_groups[0]["lr"] = self.schedule.rate(int(self.epochs))
-                    self.optimiser.zero_grad()
-                    wanted = targets[np.unravel_index(samples, targets.shape[:-1])] + self.shift
-                    self.grid.backward(samples, wanted, pool)
-                    self.optimiser.step()
-                    self.visits += len(samples)
-                    last = self._done() >= 1
-                    if last or self.epochs.is_integer() or step - checked >= CHECK_EVERY:
-                        status, checked = self._check(pool), step
-                        progress(status)
-                        if status.done >= 1:
-                            return
-            except KeyboardInterrupt:
-                self._check(pool)
-                raise
+        if not self.ended:
+            train([self], [progress])
 
-    def _batches(self) -> Iterator[np.ndarray]:
-        while True:
-            self.rng.shuffle(self.order)
-            for start in range(0, len(self.order), self.schedule.batch):
-                yield self.order[start : start + self.schedule.batch]
-
-    def _done(self) -> float:
+    def done(self) -> float:
         by_time = (time.perf_counter() - self.start) / (self.options.time or math.inf)
         return min(max(self.epochs / (self.options.epochs or self.schedule.epochs), by_time), 1)
 
-    def _check(self, pool: Executor) -> Status:
-        """Score the weights as they are. It is `done` at the goal, and if training diverged."""
-        outputs, weights = self.grid.predict(self.probe, pool), self._weights()
+    def check(self, outputs: np.ndarray, seconds: float) -> Status:
+        """Score the weights by their outputs on the probe. The goal ends it, as does diverging."""
+        weights, truth = self._weights(), self.truth
         if not (np.isfinite(outputs).all() and weights.isfinite().all()):
-            return Status(1, time.perf_counter() - self.start, self.epochs)
+            return Status(1, seconds, self.epochs)
         description = self.frame.description
         found = description.cast(self.frame.offset + self.frame.scale * outputs)
-        truth = self.problem.samples[np.unravel_index(self.probe, description.shape)]
         peaks = self.problem.statistics.by_component(self.problem.peaks)
         squares = np.square((to_values(found) - to_values(truth)) / peaks)
         error = float(squares.sum()) / truth.size
@@ -225,7 +216,7 @@ class PaperFit:
         reached = self._reached(weights, error, iou)
         if reached or error <= self.best[0]:
             self.best = (-math.inf if reached else error), weights
-        done, seconds = 1 if reached else self._done(), time.perf_counter() - self.start
+        done = 1 if reached else self.done()
         return Status(done, seconds, self.epochs, decibels(1, error) if iou is None else None, iou)
 
     def _reached(self, weights: torch.Tensor, error: float, iou: float | None) -> bool:
@@ -238,11 +229,48 @@ class PaperFit:
         return False
 
     def _weights(self) -> torch.Tensor:
-        return self.blueprint.flatten(stored_state(self.network))
+        """A copy in the stored order, which stays on the device."""
+        state = stored_state(self.network)
+        return torch.cat([state[name].detach().flatten() for name in self.blueprint.shapes]).float()
 
     def _field(self, weights: torch.Tensor) -> Field:
         tiling = Tiling.whole(self.frame.description.shape)
-        return Field(self.frame, Modules(tiling, [self.blueprint], weights.numpy()))
+        return Field(self.frame, Modules(tiling, [self.blueprint], weights.numpy(force=True)))
+
+
+def train(fits: Sequence[PaperFit], progress: Sequence[Progress]) -> None:
+    """Run fits of one blueprint and count of samples to their ends, at most `stack_size` of them.
+
+    They step together, and each is charged an equal share of the time.
+    """
+    first, running = fits[0], dict(enumerate(fits))
+
+    def check(steps: Steps) -> dict[int, Status]:
+        outputs, seconds = steps.predict(), (time.perf_counter() - first.start) / len(fits)
+        return {number: fit.check(outputs[number], seconds) for number, fit in running.items()}
+
+    stacked = stack_size(first.problem, first.options, first.occupancy) > 0
+    stepping = stacked_steps(fits) if stacked else host_steps(first)
+    with seeded(first.options.seed, 1), stepping as steps:
+        checked = 0
+        for fit in fits:
+            fit.start = time.perf_counter()
+        sizes = (size for epoch in count() for size in steps.epoch(first.schedule.rate(epoch)))
+        try:
+            for step, size in enumerate(sizes, 1):
+                for fit in running.values():
+                    fit.visits += size
+                if fit.done() >= 1 or fit.epochs.is_integer() or step - checked >= CHECK_EVERY:
+                    checked = step
+                    for number, status in check(steps).items():
+                        progress[number](status)
+                        if status.done >= 1:
+                            running.pop(number).ended = True
+                    if not running:
+                        return
+        except KeyboardInterrupt:
+            check(steps)
+            raise
 
 
 def _from_zero(problem: Problem) -> tuple[Frame, np.ndarray]:
