@@ -5,6 +5,7 @@ from .config.models import register_model as register_model
 from .errors import UndulaError as UndulaError
 from .evaluation.comparison import compare as compare
 from .evaluation.scoring import score as score
+from .export.onnx import export_onnx as export_onnx
 from .fields.dataset import Dataset as Dataset
 from .fields.loading import open as open
 from .fitting.driver import Interrupted as Interrupted

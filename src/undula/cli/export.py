@@ -8,7 +8,14 @@ from undula.cli.console import add_decoder_flag, add_force_flag, add_variable_fl
 from undula.errors import UndulaError
 from undula.files import claiming
 
-EXPORTERS: dict[str, Callable[[argparse.Namespace], None]] = {}
+
+def _write_onnx(args: argparse.Namespace) -> None:
+    from undula.export.onnx import export_onnx
+
+    export_onnx(args.file, args.output, args.variable)
+
+
+EXPORTERS: dict[str, Callable[[argparse.Namespace], None]] = {".onnx": _write_onnx}
 """By suffix. Each reads `args.file` and writes `args.output`."""
 
 
