@@ -259,7 +259,7 @@ def test_mistakes_are_refused_and_write_nothing(tmp_path, monkeypatch):
     field.save(stored := tmp_path / "a.und")
     mistakes = {
         "Hidden Waves": (GOLDEN.parent / "waves-v1.und", output),
-        "is no field": (WAVES, output),
+        "give a field": (WAVES, output),
         "for datasets": (field, output, "u"),
         "input": (stored, stored),
     }

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from undula.errors import UndulaError
-from undula.fields import loading
 from undula.fields.dataset import Dataset
 from undula.fields.field import Field, without_torch
+from undula.fields.loading import open_field
 from undula.files import check_output, replacing
 from undula.formats.extras import require
+from undula.storage.container import read_container
 
 
 def export_onnx(
@@ -25,16 +26,16 @@ def export_onnx(
     require("onnx", "onnx", "An ONNX file")
     from undula.export.onnx.fields import model_of
 
-    saved = isinstance(source, str | os.PathLike)
-    if saved:
+    field = source
+    if isinstance(source, str | os.PathLike):
         check_output(Path(path), inputs=[Path(source)], force=True)
-    field = loading.open(source) if saved else source
+        field = open_field(Path(source), read_container(Path(source)))
     if isinstance(field, Dataset):
         field = field.pick([variable] if isinstance(variable, str) else variable).only
     elif variable:
         raise UndulaError("variable is for datasets, and this is one field; leave it out.")
     if not isinstance(field := without_torch(field), Field):
-        raise UndulaError(f"A {type(field).__name__} is no field; give one, or a .und file.")
+        raise UndulaError(f"A {type(field).__name__} has no values at points; give a field.")
     data = model_of(field).SerializeToString()
     with replacing(Path(path)) as scratch:
         scratch.write_bytes(data)
