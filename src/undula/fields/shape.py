@@ -20,6 +20,7 @@ from undula.fields.grids import Region, View
 from undula.fields.model import Contents, Model, read_model
 from undula.fields.networks import Networks
 from undula.fields.orders import Orders, axes_of, degree_of, of_degree
+from undula.fields.pyramid import Pyramid
 from undula.fields.rendering import default_threads
 from undula.formats import surfaces
 from undula.geometry.extraction import Surface, extract
@@ -68,10 +69,10 @@ class ShapeField(Field, kind="shape"):
     """`field(points)` maps (..., 3), in the source's units, to occupancy (..., 1).
 
     Occupancy is above 0.5 inside, below it outside, and 0 beyond the field's box. Near the surface,
-    its gradient points straight inward. The networks are those of any other kind of field.
+    its gradient points straight inward.
     """
 
-    model: Networks
+    model: Networks | Pyramid
 
     def __init__(self, frame: Frame, model: Model) -> None:
         super().__init__(frame, model)
@@ -179,6 +180,6 @@ class ShapeField(Field, kind="shape"):
         if placement is None or placement.shape != (2, 3) or (placement[1] <= 0).any():
             raise ValueError("its shape has no place in three dimensions")
         model = read_model(container.header["inner"], container, frame.description)
-        if not isinstance(model, Networks):
-            raise ValueError("its shape has no networks")
+        if not isinstance(model, Networks | Pyramid):
+            raise ValueError("its shape has neither networks nor a pyramid")
         return cls(frame, model)

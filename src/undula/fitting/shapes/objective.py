@@ -23,6 +23,7 @@ from undula.fitting.executor import Executor
 from undula.fitting.interfaces import Objective, Target
 from undula.fitting.planner import Planner
 from undula.fitting.problem import Problem
+from undula.fitting.shapes.pyramid import Encoder, PyramidFit
 from undula.fitting.shapes.sampler import ShapeSampler
 from undula.fitting.sizing import bare_field, check_size, file_size
 from undula.fitting.statistics import Statistics
@@ -106,6 +107,9 @@ class ShapeInput:
             problem = Problem.pose(Statistics.take(signal), options)
             return start_module_fit(problem, options, occupancy=True)
         band = band_of_mesh(solid, voxels, parts) if solid else band_of_grid(voxels)
+        if options.uses_series and (self.goal or options.size):
+            encoder = Encoder(voxels, band, choose_threads(options))
+            return PyramidFit(encoder, shape_frame(self.grid), options, self.goal, self._scores)
         executor = Executor(choose_threads(options))
         objective = MisplacedVolume(self._scores, band, shape_frame(self.grid), options, self.goal)
         return Planner(executor, objective, options)

@@ -1,0 +1,254 @@
+"""Fitting a shape's pyramid: nothing is trained, and the fit is a search for its step."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from undula.config import FitOptions
+from undula.fields.bricks import Bricks
+from undula.fields.frame import Frame
+from undula.fields.pyramid import (
+    PADDING,
+    Pyramid,
+    TermCoder,
+    count_bricks,
+    count_levels,
+    synthesise,
+    to_nodes,
+)
+from undula.fields.shape import ShapeField
+from undula.fitting.driver import Progress, Status, choose_threads
+from undula.fitting.shapes.terms import Samples, choose_terms
+from undula.fitting.sizing import LEAST_SHARE, check_size, file_size
+from undula.geometry.narrow_band import CELLS_PER_AREA, NarrowBand
+from undula.geometry.voxels import Voxels
+from undula.kernels.bricks import GRAIN, HIGH, SIDE, repair
+
+POINTS = 5
+"""For each square node of surface, on the finer levels. The coarser ones can afford more."""
+OFF_SURFACE = 0.15
+"""In nodes. With points on the surface alone, a flatter function would always fit better."""
+RATE, RATE_POWER = 0.035, -0.6
+"""A bit is worth this many squared steps over a square node, times the spacing to that power."""
+FINEST_RATE = 0.1
+"""Level 0 has few points for each node, so its terms gain less than they seem to."""
+CLEAR = 0.6
+"""In nodes: the least that a node away from the surface must have, so that no speck appears."""
+USEFUL_STEP = 1.5
+"""In nodes. A level whose step is larger gets no terms."""
+DEFAULT_STEP = 0.33
+"""The largest under the default goal: it keeps edges within half a cell, however bulky a shape."""
+LEAST_STEP, LEAST_STEP_OF_A_GRID = 1 / 32, 1 / 4
+"""Beyond these, it is cheaper to put the last wrong cells right one by one."""
+STEP_PER_OFFSET = 7.3
+"""On a scanned surface: the step that leaves it one cell off, on average."""
+MOST_TRIES, MOST_REPAIRS = 10, 200
+
+
+class _Level(NamedTuple):
+    distances: Bricks
+    samples: Samples
+    targets: np.ndarray
+
+
+class Encoder:
+    def __init__(self, voxels: Voxels, band: NarrowBand, threads: int) -> None:
+        self.voxels, self.band, self._threads = voxels, band, threads
+        self._least = LEAST_STEP_OF_A_GRID if band.closest is None else LEAST_STEP
+        self._points, self._normals = _oriented_points(voxels, band)
+        self._levels: dict[int, _Level] = {}
+
+    def _level(self, level: int) -> _Level:
+        if level not in self._levels:
+            spacing, rng = 2**level, np.random.default_rng(level)
+            area = len(self._points) / CELLS_PER_AREA / spacing**2
+            wanted = POINTS * area * max(spacing / 2, 1) ** 0.7
+            picks = np.flatnonzero(
+                rng.random(len(self._points)) * len(self._points) < wanted + 2000
+            )
+            points, normals = self._points[picks], self._normals[picks]
+            grid = count_bricks(self.voxels.shape, level), spacing, (0.5 - PADDING) * spacing - 0.5
+            distances = Bricks.of_distances(points, normals, self.voxels, *grid, 3.0, 0.5)
+            on = to_nodes(points, level)
+            off = on + normals * rng.choice(np.float32([-OFF_SURFACE, OFF_SURFACE]), (len(on), 1))
+            # Across a part that is too thin for this level, the distance has less than a unit slope.
+            targets, order = (
+                (distances.at(off) - distances.at(on))[:, 0],
+                off[:, 0].argsort(kind="stable"),
+            )
+            if not level:
+                rows, within = np.divmod(self.band.cells.T + PADDING, SIDE)
+                own = distances.rows[tuple(rows)]
+                distances.values[own, *within] = self.band.distances
+            self._levels[level] = _Level(
+                distances, Samples(off[order], len(on) / area), targets[order]
+            )
+        return self._levels[level]
+
+    def encode(self, fineness: float) -> Pyramid:
+        """With a step of `fineness` cells. Under the least step, fewer cells may stay wrong."""
+        step, count = max(fineness, self._least), count_levels(self.voxels.shape)
+        tolerance = max(1.5 * step, 0.3) * (fineness / step) ** 3
+        sizes = step / 2.0 ** np.arange(count)
+        steps = np.rint(GRAIN * sizes.clip(1 / GRAIN, USEFUL_STEP)).astype(np.uint16)
+        coder, streams = TermCoder(), [b""] * count
+
+        def numbers(level: int, guess: Bricks) -> Bricks:
+            if sizes[level] > USEFUL_STEP:
+                return coder.decode(guess, b"")
+            found = self._choose(level, guess, int(steps[level]) / GRAIN)
+            if not level:
+                self._repair(guess, found, int(steps[0]) / GRAIN, tolerance)
+            streams[level] = coder.encode(guess, found)
+            return found
+
+        bricks = synthesise(self.voxels.shape, steps, numbers)
+        return Pyramid(steps, streams, coder.terms, bricks)
+
+    def _choose(self, level: int, guess: Bricks, step: float) -> Bricks:
+        distances, samples, targets = self._level(level)
+        lows, highs = (ends((1, 2, 3))[guess.rows] for ends in (guess.values.min, guess.values.max))
+        own = (distances.rows > HIGH) | (np.where(distances.rows == HIGH, lows, -highs) < CLEAR)
+
+        def prior(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            true, guessed = distances.take(places), guess.take(places)
+            unclear, forced = _unclear(guessed, true, 1), np.zeros_like(true)
+            forced[unclear] = np.rint((true[unclear] - guessed[unclear]) / step)
+            return (true - guessed) / np.float32(step), forced
+
+        errors = (guess.at(samples.points)[:, 0] - targets) / step
+        rate = RATE * 2 ** (RATE_POWER * level) if level else FINEST_RATE
+        return choose_terms(samples, errors, own, guess, rate, prior, self._threads)
+
+    def _repair(self, guess: Bricks, numbers: Bricks, step: float, tolerance: float) -> None:
+        """Put right the cells of thin parts, and all that are `tolerance` from the surface."""
+        distances, bricks = self._level(0).distances, guess.plus(numbers, step)
+        places, thin = np.argwhere(numbers.rows > HIGH), self.band.thin
+        watched = [self.band.cells[slice(0) if thin is None else thin].astype(np.int64)]
+        for group in np.array_split(places, len(places) // 2048 + 1):
+            unclear = _unclear(bricks.take(group), distances.take(group), tolerance)
+            brick, *within = np.unravel_index(np.flatnonzero(unclear), unclear.shape)
+            watched.append(SIDE * group[brick] + np.stack(within, 1) - PADDING)
+        cells = np.concatenate(watched)
+        cells = cells[((cells >= 0) & (cells < self.voxels.shape)).all(1)]
+        nodes, signs = np.add(cells, PADDING, order="C"), np.where(self.voxels.at(cells), 1.0, -1.0)
+        for _ in range(MOST_REPAIRS):
+            if not repair(bricks[:], numbers[:], nodes, signs, step, 0.002):
+                break
+
+    def miss(self, model: Pyramid) -> float:
+        """About 1 - IoU, from the narrow band alone."""
+        inside = model.bricks.at(self.band.cells + PADDING)[:, 0] > 0
+        return np.count_nonzero(inside != (self.band.distances > 0)) / self.voxels.count()
+
+
+def _unclear(found: np.ndarray, distances: np.ndarray, least: float) -> np.ndarray:
+    """The nodes, of those at least so far from the surface, whose coefficient is not CLEAR."""
+    return (np.abs(distances) >= least) & (found * np.sign(distances) < CLEAR)
+
+
+def _oriented_points(voxels: Voxels, band: NarrowBand) -> tuple[np.ndarray, np.ndarray]:
+    """A point of the surface for each cell of the band, and its inward normal."""
+    if band.closest is None:
+        steps = np.array([*itertools.product((-1, 0, 1), repeat=3)])
+        normals = sum(np.outer(voxels.at(band.cells + s), s / 2 ** abs(s).sum()) for s in steps)
+    else:
+        normals = (band.cells - band.closest) * np.sign(band.distances)[:, None]
+    normals = (normals / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-3)).astype("f4")
+    if band.closest is None:
+        return band.cells.astype(np.float32) - band.distances[:, None] * normals, normals
+    return band.closest, normals
+
+
+def search(
+    excess: Callable[[float], float], first: float, slope: float, ends: tuple[float, float]
+) -> None:
+    """Try values within `ends` until `excess`, which goes as their `slope`th power, is just under 1."""
+    tries: list[tuple[float, float]] = []
+    passed, failed = math.copysign(math.inf, -slope), math.copysign(math.inf, slope)
+    at, (low, high) = math.log(first), np.log(ends).tolist()
+    for number in range(MOST_TRIES):
+        at = min(max(at, low), high)
+        if any(abs(at - old) < 0.004 for old, _ in tries):
+            return
+        found = math.log(max(excess(math.exp(at)), 0.02))
+        if math.log(LEAST_SHARE) - 0.01 * max(number - 2, 0) <= found <= 0:
+            return
+        passed, failed = (at, failed) if found <= 0 else (passed, at)
+        rise = (found - tries[-1][1]) / (at - tries[-1][0]) if tries else slope
+        tries.append((at, found))
+        at -= (found - math.log(LEAST_SHARE) / 2) / (slope * min(max(rise / slope, 0.4), 2.5))
+        if not min(passed, failed) < at < max(passed, failed):
+            at = (passed + failed) / 2
+
+
+class PyramidFit:
+    """The smallest pyramid that meets the goal, or else the best that has the size."""
+
+    rounded, epochs = True, 0.0
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        frame: Frame,
+        options: FitOptions,
+        goal: float | None,
+        scores: Callable[[ShapeField], dict[str, float]],
+    ) -> None:
+        self._encoder, self._frame, self._options = encoder, frame, options
+        self._goal, self._scores, self._tries = goal, scores, 0
+        self._coarsest = 4.0 * max(frame.description.shape)
+        self._best = ShapeField(frame, encoder.encode(self._coarsest))
+        check_size(file_size(self._best, options), options)
+        self.start = time.perf_counter()
+
+    def field(self) -> ShapeField:
+        return self._best
+
+    def run(self, progress: Progress) -> None:
+        encoder, size, self._progress = self._encoder, self._options.size, progress
+        empty, area = self._best, len(encoder.band.cells) / CELLS_PER_AREA
+        if self._goal:
+            self._reach(self._goal, STEP_PER_OFFSET * encoder.voxels.count() / area)
+        if size and (not self._goal or file_size(self._best, self._options) > size):
+            self._best, header = empty, file_size(empty, self._options)
+
+            def excess(fineness: float) -> float:
+                field = ShapeField(self._frame, encoder.encode(fineness))
+                if (taken := file_size(field, self._options)) <= size:
+                    self._best = field
+                self._report(1 - encoder.miss(field.model))
+                return (taken - header) / max(size - header, 1)
+
+            search(excess, 0.033 * area / max(size - header, 1), -0.9, (1e-3, self._coarsest))
+        progress(
+            Status(1, time.perf_counter() - self.start, 0, iou=self._scores(self._best)["iou"])
+        )
+
+    def _reach(self, goal: float, scale: float) -> None:
+        met = False
+
+        def excess(fineness: float) -> float:
+            nonlocal met
+            field = ShapeField(self._frame, self._encoder.encode(fineness))
+            if (miss := self._encoder.miss(field.model)) <= 1 - goal:
+                miss = 1 - min(self._scores(field).values())
+            if miss <= 1 - goal or not met:
+                self._best, met = field, miss <= 1 - goal
+            self._report(1 - miss)
+            return miss / (1 - goal + 1e-12)
+
+        if goal < 1:
+            most = DEFAULT_STEP if self._options.default_goal else self._coarsest
+            search(excess, scale * (1 - goal), 0.75, (1e-3, most))
+        if not met:
+            excess(0)
+
+    def _report(self, iou: float) -> None:
+        self._tries += 1
+        seconds = time.perf_counter() - self.start
+        self._progress(Status(1 - 0.6**self._tries, seconds, 0, iou=max(iou, 0)))
