@@ -52,7 +52,7 @@ class TermCoder:
         self._counts = np.zeros(2 * CONTEXTS, np.int64)
 
     def encode(self, guess: Bricks, numbers: Bricks) -> bytes:
-        flags = numbers.values.any((1, 2, 3))[numbers.rows]
+        flags = np.asarray(numbers.values.any((1, 2, 3)))[numbers.rows]
         if not flags.any():
             return b""
         given = numbers.values[np.r_[0, 1, numbers.rows[flags]]]

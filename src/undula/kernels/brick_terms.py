@@ -27,7 +27,7 @@ def _centre(m: int) -> int:
 
 
 @routine
-def _remoteness(window: Any, at: int) -> int:
+def _remoteness(window: Any, at: int) -> Any:
     rise = max(
         abs(window[at + 100] - window[at - 100]),
         abs(window[at + 10] - window[at - 10]),

@@ -1,7 +1,7 @@
 """Quadratic B-splines on a sparse grid: evaluating, subdividing, and distances from points.
 
 A *grid* is (index, values). `values` (rows, 8, 8, 8) has bricks of coefficients, one for each
-*node*, and `index` has the row of each of the grid's bricks. Beyond its ends, the last node repeats.
+*node*, and `index` has the row of each of the grid's bricks. Past an end, the last node repeats.
 """
 
 from typing import Any
@@ -38,7 +38,7 @@ def copy_window(grid: Any, x: int, y: int, z: int, side: int, out: Any) -> None:
 
 
 @inlined
-def _nearest(position: float) -> tuple[int, float]:
+def _nearest(position: float) -> Any:
     node = np.floor(position + 0.5) if abs(position) < 1e9 else 0.0
     return np.int64(node), position - node
 
@@ -203,7 +203,7 @@ def subdivide(grid: Any, places: Any, scratch: Any, index: Any, out: Any) -> int
 
 
 @inlined
-def _span(position: float, reach: float, count: int) -> tuple[int, int]:
+def _span(position: float, reach: float, count: int) -> Any:
     return max(np.int64(np.ceil(position - reach)), 0), min(
         np.int64(position + reach), 8 * count - 1
     )

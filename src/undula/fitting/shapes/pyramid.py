@@ -11,6 +11,7 @@ import numpy as np
 from undula.config import FitOptions
 from undula.fields.bricks import Bricks
 from undula.fields.frame import Frame
+from undula.fields.orders import of_degree
 from undula.fields.pyramid import (
     PADDING,
     Pyramid,
@@ -21,8 +22,8 @@ from undula.fields.pyramid import (
     to_nodes,
 )
 from undula.fields.shape import ShapeField
-from undula.fitting.driver import Progress, Status, choose_threads
-from undula.fitting.shapes.terms import Samples, choose_terms
+from undula.fitting.driver import Progress, Status
+from undula.fitting.shapes.terms import Samples, choose_terms, level_rate
 from undula.fitting.sizing import LEAST_SHARE, check_size, file_size
 from undula.geometry.narrow_band import CELLS_PER_AREA, NarrowBand
 from undula.geometry.voxels import Voxels
@@ -32,16 +33,16 @@ POINTS = 5
 """For each square node of surface, on the finer levels. The coarser ones can afford more."""
 OFF_SURFACE = 0.15
 """In nodes. With points on the surface alone, a flatter function would always fit better."""
-RATE, RATE_POWER = 0.035, -0.6
-"""A bit is worth this many squared steps over a square node, times the spacing to that power."""
-FINEST_RATE = 0.1
-"""Level 0 has few points for each node, so its terms gain less than they seem to."""
+PULL = 0.0003
+"""Of a coefficient towards its node's distance, which decides those that the points hardly read."""
+FINEST_RATE, FINEST_PULL = 0.1, 0.01
+"""Level 0 has few points a node: its terms gain less than they seem, and would overshoot edges."""
 CLEAR = 0.6
 """In nodes: the least that a node away from the surface must have, so that no speck appears."""
 USEFUL_STEP = 1.5
 """In nodes. A level whose step is larger gets no terms."""
-DEFAULT_STEP = 0.33
-"""The largest under the default goal: it keeps edges within half a cell, however bulky a shape."""
+DEFAULT_STEP = 0.2
+"""The largest under the default goal: it keeps faces smooth and edges sharp on bulky shapes."""
 LEAST_STEP, LEAST_STEP_OF_A_GRID = 1 / 32, 1 / 4
 """Beyond these, it is cheaper to put the last wrong cells right one by one."""
 STEP_PER_OFFSET = 7.3
@@ -58,8 +59,10 @@ class _Level(NamedTuple):
 class Encoder:
     def __init__(self, voxels: Voxels, band: NarrowBand, threads: int) -> None:
         self.voxels, self.band, self._threads = voxels, band, threads
-        self._least = LEAST_STEP_OF_A_GRID if band.closest is None else LEAST_STEP
+        self.least_step = LEAST_STEP_OF_A_GRID if band.closest is None else LEAST_STEP
         self._points, self._normals = _oriented_points(voxels, band)
+        self.depth = voxels.count() * CELLS_PER_AREA / len(band.cells)
+        """The volume over the area: an offset of this many cells misplaces the whole volume."""
         self._levels: dict[int, _Level] = {}
 
     def _level(self, level: int) -> _Level:
@@ -74,8 +77,8 @@ class Encoder:
             grid = count_bricks(self.voxels.shape, level), spacing, (0.5 - PADDING) * spacing - 0.5
             distances = Bricks.of_distances(points, normals, self.voxels, *grid, 3.0, 0.5)
             on = to_nodes(points, level)
-            off = on + normals * rng.choice(np.float32([-OFF_SURFACE, OFF_SURFACE]), (len(on), 1))
-            # Across a part that is too thin for this level, the distance has less than a unit slope.
+            off = on + normals * rng.choice([-OFF_SURFACE, OFF_SURFACE], (len(on), 1)).astype("f4")
+            # Across a part that is too thin for this level, the distance has a lesser slope.
             targets, order = (
                 (distances.at(off) - distances.at(on))[:, 0],
                 off[:, 0].argsort(kind="stable"),
@@ -91,7 +94,7 @@ class Encoder:
 
     def encode(self, fineness: float) -> Pyramid:
         """With a step of `fineness` cells. Under the least step, fewer cells may stay wrong."""
-        step, count = max(fineness, self._least), count_levels(self.voxels.shape)
+        step, count = max(fineness, self.least_step), count_levels(self.voxels.shape)
         tolerance = max(1.5 * step, 0.3) * (fineness / step) ** 3
         sizes = step / 2.0 ** np.arange(count)
         steps = np.rint(GRAIN * sizes.clip(1 / GRAIN, USEFUL_STEP)).astype(np.uint16)
@@ -121,8 +124,8 @@ class Encoder:
             return (true - guessed) / np.float32(step), forced
 
         errors = (guess.at(samples.points)[:, 0] - targets) / step
-        rate = RATE * 2 ** (RATE_POWER * level) if level else FINEST_RATE
-        return choose_terms(samples, errors, own, guess, rate, prior, self._threads)
+        rate, pull = (level_rate(level), PULL) if level else (FINEST_RATE, FINEST_PULL)
+        return choose_terms(samples, errors, own, guess, rate, pull, prior, self._threads)
 
     def _repair(self, guess: Bricks, numbers: Bricks, step: float, tolerance: float) -> None:
         """Put right the cells of thin parts, and all that are `tolerance` from the surface."""
@@ -144,6 +147,14 @@ class Encoder:
         """About 1 - IoU, from the narrow band alone."""
         inside = model.bricks.at(self.band.cells + PADDING)[:, 0] > 0
         return np.count_nonzero(inside != (self.band.distances > 0)) / self.voxels.count()
+
+    def miss_between_cells(self, model: Pyramid) -> float:
+        """The same from the surface's offsets. A flat face can move far and pass no cell."""
+        if self.band.closest is None:
+            return 0
+        points = self._points[:: len(self._points) // 50_000 + 1] + PADDING
+        values, *slopes = model.bricks.at(points, of_degree(3, 0, 1)).T
+        return float(np.mean(abs(values) / np.linalg.norm(slopes, axis=0).clip(0.3))) / self.depth
 
 
 def _unclear(found: np.ndarray, distances: np.ndarray, least: float) -> np.ndarray:
@@ -167,7 +178,7 @@ def _oriented_points(voxels: Voxels, band: NarrowBand) -> tuple[np.ndarray, np.n
 def search(
     excess: Callable[[float], float], first: float, slope: float, ends: tuple[float, float]
 ) -> None:
-    """Try values within `ends` until `excess`, which goes as their `slope`th power, is just under 1."""
+    """Try values within `ends` until `excess`, about their `slope`th power, is just under 1."""
     tries: list[tuple[float, float]] = []
     passed, failed = math.copysign(math.inf, -slope), math.copysign(math.inf, slope)
     at, (low, high) = math.log(first), np.log(ends).tolist()
@@ -213,15 +224,15 @@ class PyramidFit:
         encoder, size, self._progress = self._encoder, self._options.size, progress
         empty, area = self._best, len(encoder.band.cells) / CELLS_PER_AREA
         if self._goal:
-            self._reach(self._goal, STEP_PER_OFFSET * encoder.voxels.count() / area)
+            self._reach(self._goal)
         if size and (not self._goal or file_size(self._best, self._options) > size):
             self._best, header = empty, file_size(empty, self._options)
 
             def excess(fineness: float) -> float:
-                field = ShapeField(self._frame, encoder.encode(fineness))
+                field = ShapeField(self._frame, model := encoder.encode(fineness))
                 if (taken := file_size(field, self._options)) <= size:
                     self._best = field
-                self._report(1 - encoder.miss(field.model))
+                self._report(1 - encoder.miss(model))
                 return (taken - header) / max(size - header, 1)
 
             search(excess, 0.033 * area / max(size - header, 1), -0.9, (1e-3, self._coarsest))
@@ -229,22 +240,27 @@ class PyramidFit:
             Status(1, time.perf_counter() - self.start, 0, iou=self._scores(self._best)["iou"])
         )
 
-    def _reach(self, goal: float, scale: float) -> None:
-        met = False
+    def _reach(self, goal: float) -> None:
+        encoder, allowed, met = self._encoder, 1 - goal + 1e-12, False
 
         def excess(fineness: float) -> float:
             nonlocal met
-            field = ShapeField(self._frame, self._encoder.encode(fineness))
-            if (miss := self._encoder.miss(field.model)) <= 1 - goal:
+            model = encoder.encode(fineness)
+            field, miss = ShapeField(self._frame, model), encoder.miss(model)
+            between = min(
+                encoder.miss_between_cells(model) / allowed, fineness / encoder.least_step
+            )
+            if max(miss / allowed, between) <= 1:
                 miss = 1 - min(self._scores(field).values())
-            if miss <= 1 - goal or not met:
-                self._best, met = field, miss <= 1 - goal
+            if (found := max(miss / allowed, between)) <= 1 or not met:
+                self._best, met = field, found <= 1
             self._report(1 - miss)
-            return miss / (1 - goal + 1e-12)
+            return found
 
         if goal < 1:
             most = DEFAULT_STEP if self._options.default_goal else self._coarsest
-            search(excess, scale * (1 - goal), 0.75, (1e-3, most))
+            first = max(STEP_PER_OFFSET * encoder.depth * allowed, encoder.least_step)
+            search(excess, first, 0.75, (1e-3, most))
         if not met:
             excess(0)
 
