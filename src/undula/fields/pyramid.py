@@ -51,14 +51,15 @@ class TermCoder:
         """The numbers so far that were not zero."""
         self._counts = np.zeros(2 * CONTEXTS, np.int64)
 
-    def encode(self, guess: Bricks, numbers: Bricks) -> bytes:
+    def encode(self, guess: Bricks, numbers: Bricks) -> tuple[bytes, Bricks]:
+        """The bytes, and the numbers as `decode` will give them."""
         flags = np.asarray(numbers.values.any((1, 2, 3)))[numbers.rows]
         if not flags.any():
-            return b""
+            return b"", Bricks.filled(flags)
         given = numbers.values[np.r_[0, 1, numbers.rows[flags]]]
         stream = range_coder.writer(2 * int(np.count_nonzero(given)) + 8 * len(given))
-        self._code(stream, guess, flags, given)
-        return range_coder.written(stream) or b"\0"
+        done = self._code(stream, guess, flags, given)
+        return range_coder.written(stream) or b"\0", done
 
     def decode(self, guess: Bricks, data: bytes) -> Bricks:
         flags = np.zeros(guess.rows.shape, bool)

@@ -1,7 +1,7 @@
 """The whole numbers that a level of a pyramid adds to its guess: choosing and coding them.
 
 Most lie in the one layer of nodes that is nearest to the guess's surface, as one number for each
-patch of surface is enough. docs/format.md has the coder's steps in words.
+patch of surface is enough. docs/format-shapes.md has the coder's steps in words.
 """
 
 from typing import Any

@@ -39,8 +39,10 @@ FINEST_RATE, FINEST_PULL = 0.1, 0.01
 """Level 0 has few points a node: its terms gain less than they seem, and would overshoot edges."""
 CLEAR = 0.6
 """In nodes: the least that a node away from the surface must have, so that no speck appears."""
-USEFUL_STEP = 1.5
-"""In nodes. A level whose step is larger gets no terms."""
+MOST_STEP, USEFUL_STEP = 0.3, 1.2
+"""In nodes. Beyond the first, bits get dearer instead. Beyond the second, a level gets no terms."""
+TOP_STEPS = (0.1, 0.05)
+"""The largest of the last two levels, which start from next to nothing."""
 DEFAULT_STEP = 0.2
 """The largest under the default goal: it keeps faces smooth and edges sharp on bulky shapes."""
 LEAST_STEP, LEAST_STEP_OF_A_GRID = 1 / 32, 1 / 4
@@ -97,34 +99,38 @@ class Encoder:
         step, count = max(fineness, self.least_step), count_levels(self.voxels.shape)
         tolerance = max(1.5 * step, 0.3) * (fineness / step) ** 3
         sizes = step / 2.0 ** np.arange(count)
-        steps = np.rint(GRAIN * sizes.clip(1 / GRAIN, USEFUL_STEP)).astype(np.uint16)
+        sizes[-2:] = sizes[-2:].clip(max=TOP_STEPS[-count:])
+        steps = np.rint(GRAIN * sizes.clip(1 / GRAIN, MOST_STEP)).astype(np.uint16)
         coder, streams = TermCoder(), [b""] * count
 
         def numbers(level: int, guess: Bricks) -> Bricks:
             if sizes[level] > USEFUL_STEP:
                 return coder.decode(guess, b"")
-            found = self._choose(level, guess, int(steps[level]) / GRAIN)
+            found = self._choose(level, guess, int(steps[level]) / GRAIN, sizes[level])
             if not level:
                 self._repair(guess, found, int(steps[0]) / GRAIN, tolerance)
-            streams[level] = coder.encode(guess, found)
+            streams[level], found = coder.encode(guess, found)
             return found
 
         bricks = synthesise(self.voxels.shape, steps, numbers)
         return Pyramid(steps, streams, coder.terms, bricks)
 
-    def _choose(self, level: int, guess: Bricks, step: float) -> Bricks:
+    def _choose(self, level: int, guess: Bricks, step: float, size: float) -> Bricks:
         distances, samples, targets = self._level(level)
         lows, highs = (ends((1, 2, 3))[guess.rows] for ends in (guess.values.min, guess.values.max))
         own = (distances.rows > HIGH) | (np.where(distances.rows == HIGH, lows, -highs) < CLEAR)
 
+        least = max(size / MOST_STEP, 1)
+
         def prior(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             true, guessed = distances.take(places), guess.take(places)
-            unclear, forced = _unclear(guessed, true, 1), np.zeros_like(true)
+            unclear, forced = _unclear(guessed, true, least), np.zeros_like(true)
             forced[unclear] = np.rint((true[unclear] - guessed[unclear]) / step)
             return (true - guessed) / np.float32(step), forced
 
         errors = (guess.at(samples.points)[:, 0] - targets) / step
         rate, pull = (level_rate(level), PULL) if level else (FINEST_RATE, FINEST_PULL)
+        rate *= (size / step) ** 2
         return choose_terms(samples, errors, own, guess, rate, pull, prior, self._threads)
 
     def _repair(self, guess: Bricks, numbers: Bricks, step: float, tolerance: float) -> None:
@@ -212,7 +218,7 @@ class PyramidFit:
     ) -> None:
         self._encoder, self._frame, self._options = encoder, frame, options
         self._goal, self._scores, self._tries = goal, scores, 0
-        self._coarsest = 4.0 * max(frame.description.shape)
+        self._coarsest = max(frame.description.shape) / 16
         self._best = ShapeField(frame, encoder.encode(self._coarsest))
         check_size(file_size(self._best, options), options)
         self.start = time.perf_counter()
