@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -89,8 +90,16 @@ def exact(samples):
     return field
 
 
+def shape():
+    field = fitted(
+        trimesh.creation.cylinder(1, 1.5, 12).apply_translation([40, 0, -3]), resolution=24
+    )
+    assert field.model.kind == "pyramid"
+    return field
+
+
 KINDS = {
-    **{make.__name__: make for make in (tiles, series, placed, summed, light, corrected)},
+    **{make.__name__: make for make in (tiles, series, placed, summed, light, corrected, shape)},
     "complex corrected": lambda: corrected("complex128"),
     "complex": lambda: fitted(WAVES[..., 0] + 1j * WAVES[..., 1]),
     "sound": lambda: fitted(np.sin(np.arange(3000) ** 1.3 / 50)),

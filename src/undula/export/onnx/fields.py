@@ -15,6 +15,7 @@ from undula.fields.light import LARGEST, Light
 from undula.fields.model import Model
 from undula.fields.networks import Networks
 from undula.fields.orders import of_degree
+from undula.fields.pyramid import PADDING, Pyramid
 from undula.fields.sampled import SampledModel
 from undula.fields.shape import SOFTNESS, ShapeField
 from undula.fields.summed import Sum
@@ -78,6 +79,8 @@ def _outputs(indices: Value, model: Model) -> Value:
             chosen = choices.take(tables.flat(tables.nearest(indices, shape), shape))
             labels = indices.like(model.labels.reshape(-1, model.components))
             return labels.take(chosen.cast(np.int64))
+        case Pyramid():
+            return tables.spline(indices + PADDING, model.bricks)
         case TiledFKAN():
             return networks.blended(indices, model, networks.fkan)
         case Networks(kind="modules"):

@@ -4,16 +4,18 @@
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from undula.export.onnx.graph import Value
+from undula.fields.bricks import Bricks
 from undula.fields.exact import ExactSamples
 from undula.fields.kept import KeptValues
 from undula.fields.rendering import default_threads
 from undula.fields.sampled import SampledModel
 from undula.fields.tiling import rise
+from undula.kernels.bricks import SIDE
 from undula.kernels.interpolation import polynomials
 from undula.signals import to_values
 from undula.signals.windows import blocks
@@ -61,6 +63,20 @@ def faded(indices: Value, table: np.ndarray) -> Value:
     return _weighted_sum(table, first, (1 - share).join(share, axis=-1), 2)
 
 
+def spline(nodes: Value, bricks: Bricks) -> Value:
+    """`Bricks.at`, (n, 1)."""
+    graph, counts = nodes.graph, bricks.rows.shape
+    middle = (nodes + 0.5).cast(np.int64)
+    t = _each(nodes - middle.cast(float))
+    weights = ((0.5 - t) ** 2 / 2).join(0.75 - t**2, (0.5 + t) ** 2 / 2, axis=-1)
+    around = middle.reshape(0, 1, 3) + np.argwhere(np.ones((3, 3, 3))) - 1
+    graph.needs(27 * 3)
+    at = around.clip(0, SIDE * np.array(counts) - 1)
+    rows = graph.constant(bricks.rows.ravel()).take(flat(brick := at // SIDE, counts))
+    places = rows.cast(np.int64) * SIDE**3 + flat(at - SIDE * brick, (SIDE,) * 3)
+    return _contracted(graph.constant(bricks.values.ravel()).take(places), weights, range(3), 3)
+
+
 def with_kept(values: Value, indices: Value, kept: KeptValues) -> Value:
     """`values` (n, components), but the kept value where the nearest sample has one."""
     graph, (channels, *shape) = values.graph, kept.shape
@@ -94,7 +110,13 @@ def _weighted_sum(table: np.ndarray, first: Value, weights: Value, taps: int) ->
     offsets = np.ravel_multi_index(tuple(np.indices(box)), shape).ravel()
     graph.needs(len(offsets) * components)
     rows = graph.constant(table.reshape(-1, components))
-    found = rows.take(_each(flat(first, shape)) + offsets).cast(float)
-    for axis in np.flatnonzero(np.greater(box, 1)):
+    found = rows.take(_each(flat(first, shape)) + offsets)
+    return _contracted(found, weights, np.flatnonzero(np.greater(box, 1)), taps)
+
+
+def _contracted(found: Value, weights: Value, axes: Iterable[int], taps: int) -> Value:
+    """From a box of entries for each point, in row-major order, to (n, components)."""
+    found = found.cast(float)
+    for axis in axes:
         found = weights.take([axis], 1) @ found.reshape(0, taps, -1)
-    return found.reshape(0, components)
+    return found.reshape(0, -1)
