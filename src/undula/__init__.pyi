@@ -5,6 +5,8 @@ from .config.models import register_model as register_model
 from .errors import UndulaError as UndulaError
 from .evaluation.comparison import compare as compare
 from .evaluation.scoring import score as score
+from .evaluation.viewing import export_html as export_html
+from .evaluation.viewing import view as view
 from .export.onnx import export_onnx as export_onnx
 from .fields.dataset import Dataset as Dataset
 from .fields.loading import open as open

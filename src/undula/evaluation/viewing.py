@@ -1,4 +1,4 @@
-"""`undula.to_html` and `undula.view`: a field in a browser, beside its source if that is given."""
+"""`undula.export_html` and `undula.view`: a field in a browser, beside its source if that is given."""
 
 import os
 import tempfile
@@ -20,7 +20,7 @@ from undula.fields.exact import ExactSamples, Filter
 from undula.fields.field import Field, without_torch
 from undula.fields.frame import Frame
 from undula.fields.grids import format_shape
-from undula.files import replacing
+from undula.files import check_output, replacing
 from undula.fitting.inputs import Source, read_signal
 from undula.formats.datasets import format_of, open_dataset
 from undula.signals import Description, Signal
@@ -33,28 +33,30 @@ _LONGEST = 2000
 """Characters of an attribute."""
 
 
-def to_html(
+def export_html(
     source: Source,
-    output: Location,
+    path: Location,
+    variable: str | Sequence[str] | None = None,
     *,
     reference: Source | None = None,
-    variable: str | Sequence[str] | None = None,
     model: Location | None = None,
 ) -> None:
-    """Write one page that shows a field in a browser, replacing any file at `output`.
+    """Write one page that shows a field in a browser, replacing any file at `path`.
 
-    >>> undula.to_html("photo.und", "photo.html", reference="photo.png")
+    >>> undula.export_html("photo.und", "photo.html", reference="photo.png")
 
     `source` is a field, a dataset or a Hidden Waves image, or a .und file of one. A `reference`
     is what was fitted, and adds a wipe and an error map. `variable` and `model` are as for `score`.
     """
+    inputs = [Path(each) for each in (source, reference) if isinstance(each, str | os.PathLike)]
+    check_output(Path(path), inputs=inputs, force=True)
     page = _page(source, reference, variable, model)
-    with replacing(Path(output)) as scratch:
+    with replacing(Path(path)) as scratch:
         scratch.write_bytes(page)
 
 
 def view(source: Source, **options: Any) -> Path:
-    """Open the page of `to_html`, with its options, in a browser. Returns its temporary file."""
+    """Open the page of `export_html`, with its options, in a browser. Returns its temporary file."""
     path = write_temporary(source, **options)
     webbrowser.open(path.as_uri())
     return path
@@ -86,7 +88,7 @@ def _page(
         variables = _of_dataset(stored, reference, facts)
     else:
         field = stored if isinstance(stored, Field) else _decoded(stored, folder)
-        variables = [_of_field(field, reference) | {"facts": _facts(field, facts)}]
+        variables = [_of_field(field, reference) | {"summary": _summary(field, facts), "facts": _facts(field, facts)}]
     contents = {"title": title, "variables": variables, "maps": colour_maps()}
     return assemble(contents).encode(errors="replace")  # A file's name need not be UTF-8.
 
@@ -136,6 +138,7 @@ def _of_dataset(dataset: Dataset, reference: Source | None, facts: dict[str, str
     return [
         signals.describe(field, references.get(path), tree, path)
         | {"name": path, "units": tree.variables[path].text("units")}
+        | {"summary": _summary(field, {"": tree.variables[path].text("long_name")})}
         | {"facts": _facts(field, facts) + _attributes(tree.variables[path].attributes) + shared}
         for path, field in fields.items()
     ]
@@ -147,6 +150,11 @@ def _facts(field: Field, others: dict[str, str]) -> list[tuple[str, str]]:
         if isinstance(figure := field.report.get(key), int | float):
             facts[name] = form.format(figure)
     return [*(facts | others).items()]
+
+
+def _summary(field: Field, others: dict[str, str]) -> list[str]:
+    facts = dict(_facts(field, others))
+    return [f"{key} {text}" if key in ("PSNR", "IoU") else text for key, text in facts.items() if text and key != "SSIM"]
 
 
 def _attributes(attributes: dict[str, Any]) -> list[tuple[str, str]]:

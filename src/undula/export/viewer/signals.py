@@ -70,6 +70,11 @@ def describe(
     if curve and (rate := description.metadata.get("rate")):
         limits = functions.limits_of(description) if field.dtype.kind in "iu" else [-1, 1]
         spec["sound"] = {"rate": rate, "limits": list(limits)}
+    if error := max(term.get("error", 0) for term in spec["field"]["terms"]):
+        spec["notice"] = (
+            f"Between the samples, this page is up to {error:.1%} of the range from the model, "
+            "whose finer detail would not fit in it."
+        )
     if reference:
         spec |= _comparison(field, reference, values, units, marks, extremes)
     return spec

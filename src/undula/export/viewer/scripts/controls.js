@@ -8,7 +8,7 @@ export const row = (...children) => element("div", { className: "row" }, ...chil
 const caption = (text) => element("span", { className: "label", title: text }, text);
 
 export function button(text, onclick) {
-  return element("button", { type: "button", className: "wide", onclick }, text);
+  return element("button", { type: "button", onclick }, text);
 }
 
 export function toggle(label, changed) {
@@ -36,22 +36,22 @@ export function segments(label, names, changed) {
   return Object.assign(labelled(made, label), { hidden: names.length < 2, set });
 }
 
-export function numberBox(label, changed, after) {
+export function numberBox(label, changed, note) {
   const box = labelled(element("input", { type: "number", step: "any" }), label);
   box.onchange = () => Number.isFinite(box.valueAsNumber) && changed(box.valueAsNumber);
   const set = (value, resolution) => (box.value = formatNumber(value, resolution));
-  return Object.assign(row(caption(label), after, box), { set });
+  return Object.assign(row(caption(label), note, box), { set });
 }
 
-/** A slider beside a box, which takes any number. `set` also takes the slider's new range. */
-export function slider(label, changed, after) {
-  const head = numberBox(label, changed, after);
+/** A slider below a box, which takes any number. `set` also takes the slider's new range. */
+export function slider(label, changed, note, beside) {
+  const head = numberBox(label, changed, note);
   const track = element("input", { type: "range", oninput: () => changed(track.valueAsNumber) });
   const set = (value, min, max, step) => {
     Object.assign(track, { min, max, step, value });
     head.set(value, Math.min(step, Math.abs(value) || step) / 100);
   };
-  return Object.assign(element("div", {}, head, labelled(track, `${label} slider`)), { set });
+  return Object.assign(element("div", {}, head, row(labelled(track, `${label} slider`), beside)), { set });
 }
 
 /** The line between the reference and the field. Its `share` is how far across the stage it is. */

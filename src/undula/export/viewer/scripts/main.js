@@ -12,8 +12,8 @@ const { variables, maps } = JSON.parse(byId("contents").textContent);
 let gpu, view, lifetime;
 
 async function show(number) {
-  const { facts, notice } = variables[number];
-  byId("summary").textContent = facts.slice(0, variables[number].headline).map(([, text]) => text).join("  ·  ");
+  const { summary, facts, notice } = variables[number];
+  byId("summary").textContent = summary.join("  ·  ");
   fillList("facts", facts);
   gpu ??= startGpu();
   lifetime?.abort();

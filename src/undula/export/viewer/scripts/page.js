@@ -101,7 +101,8 @@ export function formatCoordinate(axis, position, resolution = 0.01) {
   const known = axis.values?.[below] ?? axis.start + axis.step * below;
   const step = axis.values && axis.size > 1 ? axis.values[below + 1] - known : axis.step;
   const value = known + step * (position - below);
-  const text = formatNumber(value, Math.abs(step) * Math.min(resolution, 0.1) || undefined);
-  const units = { degrees_north: "°N", degrees_east: "°E" }[axis.units];
-  return text + (units ?? (axis.units ? ` ${axis.units}` : ""));
+  const text = formatNumber(value, Math.abs(step) * resolution || undefined);
+  const compass = { degrees_north: "NS", degrees_east: "EW" }[axis.units];
+  if (compass) return `${text.replace(/^-/, "")}°${compass[Number(value < 0)]}`;
+  return axis.units ? `${text} ${axis.units}` : text;
 }

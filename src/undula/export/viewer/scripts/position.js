@@ -17,8 +17,7 @@ export class Position {
     this.sliders = axes.map(({ name }, axis) => {
       const note = element("span", { className: "note" });
       const play = labelled(button("▶", () => this.play(axis)), `Play ${name}`);
-      const made = slider(name, (position) => this.moveTo(axis, position), note);
-      made.firstChild.append(Object.assign(play, { className: "" }));
+      const made = slider(name, (position) => this.moveTo(axis, position), note, play);
       return Object.assign(made, { note, play });
     });
     this.menu = segments("Plane", planes.map(({ name }) => name), (at) => this.turnTo(at));

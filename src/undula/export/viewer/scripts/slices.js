@@ -1,7 +1,7 @@
 // A picture, or a plane through a volume.
 
 import { Colours } from "./colours.js";
-import { COMPARISONS, LAYERS, button, menu, numberBox, row, section, segments, toggle, wipe } from "./controls.js";
+import { COMPARISONS, LAYERS, button, menu, numberBox, section, segments, toggle, wipe } from "./controls.js";
 import { Field } from "./field.js";
 import { listenToKeys, listenToPointers, movingKeys } from "./gestures.js";
 import { element, fillStage, formatCoordinate, onDemand, showReadout, stage } from "./page.js";
@@ -60,7 +60,6 @@ export class Slices {
     };
     this.zoomBox = numberBox("Zoom", (zoom) => this.#move(() => this.viewport.zoomTo(zoom)));
     this.zoomBox.append(button("Fit", () => this.#move(() => this.viewport.fit())));
-    this.zoomBox.lastChild.className = "";
     this.gradientBox = toggle("Gradient magnitude", (gradient) => change({ gradient }, this.options));
     this.controls = [
       section(
@@ -190,12 +189,11 @@ export class Slices {
     const { axes } = this.variable;
     const { layers, channel, plane, ...options } = this.wanted;
     this.cursor.hidden = this.pointer !== null;
-    Object.assign(this.cursor.style, { left: "50%", top: "50%" });
     if (this.pointer === undefined) return showReadout();
     const point = [...this.position.point];
     this.viewport.point(this.pointer).forEach((position, n) => (point[plane[n]] = position));
     if (point.some((at, axis) => at < -0.5 || at > axes[axis].size - 0.5)) return showReadout();
-    const resolution = Math.min(1 / this.viewport.zoom, 1);
+    const resolution = Math.min(1 / this.viewport.zoom, "start" in axes[plane[0]] ? 0.1 : 1);
     const place = plane.toSorted().map((axis) => {
       return `${axes[axis].name} ${formatCoordinate(axes[axis], point[axis], resolution)}`;
     });

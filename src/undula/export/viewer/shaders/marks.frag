@@ -13,7 +13,6 @@ void main() {
   if (weight > 1e-4) value = mix(value / weight, value, bvec4(alpha));
   if (whole) value = roundEven(value);
   vec4 mark = fetch(marks, pixel);
-  for (int c = 0; c < 4; c++) {
-    if (mark[c] > GAP / 2.0 ? gaps : mark[c] != 0.0 && extremes) value[c] = mark[c];
-  }
+  vec4 missing = step(GAP / 2.0, mark), extreme = abs(sign(mark)) - missing;
+  value = mix(value, mark, bvec4(float(gaps) * missing + float(extremes) * extreme));
 }
