@@ -15,7 +15,12 @@ from scipy.ndimage import gaussian_filter
 import undula
 
 BROWSERS = "chromium", "chromium-browser", "google-chrome"
-FLAGS = "--use-angle=swiftshader", "--disable-background-networking", "--disable-quic"
+FLAGS = (
+    "--use-angle=swiftshader",
+    "--disable-gpu-rasterization",
+    "--disable-background-networking",
+    "--disable-quic",
+)
 """WebGL runs in software, so that it is alike on every machine."""
 SETTLED = """async () => {
     do await new Promise(requestAnimationFrame);

@@ -25,7 +25,9 @@ def stored(released):
 def test_a_page_replaces_a_file_only_by_force_and_never_an_input(cli, stored, tmp_path):
     (output := tmp_path / "a.html").write_text("mine")
     assert "--force" in cli("export", stored, "-o", output).err
-    assert "is an input" in cli("export", stored, "-o", output, "--force", "--reference", output).err
+    assert (
+        "is an input" in cli("export", stored, "-o", output, "--force", "--reference", output).err
+    )
     assert output.read_text() == "mine"
     (result,) = cli("export", stored, "-o", output, "--force", "--json").results
     assert result["bytes"] == len(first := output.read_bytes())

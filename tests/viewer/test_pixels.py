@@ -88,7 +88,8 @@ def test_fitted_pictures(viewer, fitted, corner, kind, options):
     ],
 )
 def test_pictures_of_networks(viewer, released, name, kind):
-    assert (field := undula.open(released(name))).kind == kind
+    field = undula.open(released(name))
+    assert field.kind == kind
     scales = (0.5, 1, 4) if kind == "tiled" else (1, 4)
     assert_scales(viewer.show(field), lambda scale: of_picture(field.render(scale)), scales)
 
@@ -134,11 +135,14 @@ def test_light_is_shown_through_the_srgb_curve(viewer, fitted, waves, tmp_path):
     light = np.exp(6 * waves(30, 36, 3))
     description = Description("image", (30, 36), 3, 2, "float32")
     signals.write(tmp_path / "sun.hdr", light, description, Grid.of((30, 36)))
-    assert (field := fitted(tmp_path / "sun.hdr")).kind == "light"
+    field = fitted(tmp_path / "sun.hdr")
+    assert field.kind == "light"
 
     def encoded(scale):
         linear = field.render(scale).clip(0, 8) / 8
-        return rgba(np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055))
+        return rgba(
+            np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+        )
 
     assert_scales(viewer.show(field).set({"Level": 4, "Window": 8}), encoded, (0.5, 1, 4))
 
@@ -156,7 +160,8 @@ def test_gaps_are_clear_unless_filled_and_extreme_values_are_kept(viewer, fitted
 
 def test_labels_keep_their_edges_and_every_digit(viewer, fitted, waves):
     ids = np.array([0, 7, 300, 2**60 + 1])[np.digitize(waves(6, 30, 34), [-0.2, 0, 0.2])]
-    assert (field := fitted(ids, labels=True)).kind == "labels"
+    field = fitted(ids, labels=True)
+    assert field.kind == "labels"
     viewer.show(field)
     for scale in (1, 4):
         shown, expected = viewer.set({"Zoom": scale}).picture(), field.render(scale)[3 * scale]
@@ -174,7 +179,9 @@ def test_a_picture_of_few_colours(viewer, fitted, corner, waves):
 def test_every_plane_of_a_volume_at_and_between_its_slices(viewer, fitted, waves):
     field = fitted((waves(3, 14, 18, 1) * 900).astype(np.int16), channel_axis=-1, psnr=50)
     shade = grey_window(viewer.show(field), field.render())
-    for axis, plane in enumerate(["axis 2 \xd7 axis 1", "axis 2 \xd7 axis 0", "axis 1 \xd7 axis 0"]):
+    for axis, plane in enumerate(
+        ["axis 2 \xd7 axis 1", "axis 2 \xd7 axis 0", "axis 1 \xd7 axis 0"]
+    ):
         viewer.set({"Plane": plane})
         for scale in (1, 4):
             viewer.set({"Zoom": scale, f"axis {axis}": 1.5 / scale - 0.5})
@@ -199,7 +206,10 @@ def test_each_variable_of_a_dataset_through_time_with_north_up(viewer, waves):
     dims, days = ("time", "lat", "lon"), {"units": "days since 2001-01-01"}
     north, east = {"units": "degrees_north"}, {"units": "degrees_east"}
     source = xarray.Dataset(
-        {"T": (dims, 280 + 9 * waves(3, 12, 20), {"units": "K"}), "q": (dims, 1e-9 * waves(3, 12, 20, seed=1))},
+        {
+            "T": (dims, 280 + 9 * waves(3, 12, 20), {"units": "K"}),
+            "q": (dims, 1e-9 * waves(3, 12, 20, seed=1)),
+        },
         {"time": ("time", [0, 31, 59], days), "lat": ("lat", np.arange(-12.0, 12, 2), north)}
         | {"lon": ("lon", np.arange(0.0, 40, 2), east)},
     )
@@ -232,7 +242,9 @@ def test_the_parts_of_a_complex_field(viewer, released):
 
 def test_the_gradients_magnitude_counts_the_slope_across_slices(viewer, fitted, waves):
     field = fitted(waves(8, 16, 18) * 50)
-    points = np.stack(np.meshgrid(4, *(np.arange(4 * n) / 4 - 3 / 8 for n in (16, 18)), indexing="ij"), -1)
+    points = np.stack(
+        np.meshgrid(4, *(np.arange(4 * n) / 4 - 3 / 8 for n in (16, 18)), indexing="ij"), -1
+    )
     slopes = np.linalg.norm(field.gradient(points[0])[..., 0, :], axis=-1)
     viewer.show(field).set({"Gradient magnitude": True, "Zoom": 4})
     assert_shows(viewer, grey_window(viewer, slopes)(slopes))

@@ -38,7 +38,10 @@ def test_the_mouse_reads_pans_and_zooms_about_the_pointer(viewer, picture):
     assert viewer.point_at(-1, 0) == ""
     before, mouse = viewer.box(), viewer.page.mouse
     mouse.down(), viewer.point_at(9, 20), mouse.up()
-    assert [now.start - then.start for now, then in zip(viewer.box(), before, strict=True)] == [10, 20]
+    assert [now.start - then.start for now, then in zip(viewer.box(), before, strict=True)] == [
+        10,
+        20,
+    ]
     viewer.point_at(5, 7), mouse.wheel(0, -250), mouse.wheel(0, -250)
     viewer.page.wait_for_function("document.querySelector('[aria-label=Zoom]').value > 2.7")
     row, column = map(float, viewer.settle().text("#place").split()[2::4])
@@ -114,7 +117,9 @@ def test_a_sound_is_drawn_and_played(new_viewer, fitted, released, tmp_path, net
 
 def test_names_and_metadata_stay_text(viewer, waves, tmp_path):
     markup = "</script><img src=x onerror=alert(1)><!--<script>{{ 1 }}"
-    variables = {name: ((markup, "x"), waves(8, 9), {"units": markup}) for name in (markup[2:], "b")}
+    variables = {
+        name: ((markup, "x"), waves(8, 9), {"units": markup}) for name in (markup[2:], "b")
+    }
     dataset = undula.fit(xarray.Dataset(variables, attrs={markup: markup}), threads=1)
     dataset.save(path := tmp_path / "<b>a&amp;.und")
     viewer.show(path).point_at(50, 50)

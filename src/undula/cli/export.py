@@ -13,9 +13,7 @@ from undula.files import claiming
 def _write_html(args: argparse.Namespace) -> None:
     from undula.evaluation.viewing import export_html
 
-    export_html(
-        args.file, args.output, args.variable, reference=args.reference, model=args.model
-    )
+    export_html(args.file, args.output, args.variable, reference=args.reference, model=args.model)
 
 
 def _write_onnx(args: argparse.Namespace) -> None:
@@ -26,7 +24,10 @@ def _write_onnx(args: argparse.Namespace) -> None:
     export_onnx(args.file, args.output, args.variable)
 
 
-EXPORTERS: dict[str, Callable[[argparse.Namespace], None]] = {".html": _write_html, ".onnx": _write_onnx}
+EXPORTERS: dict[str, Callable[[argparse.Namespace], None]] = {
+    ".html": _write_html,
+    ".onnx": _write_onnx,
+}
 """By suffix. Each reads `args.file` and writes `args.output`."""
 
 

@@ -1,4 +1,4 @@
-"""`undula.export_html` and `undula.view`: a field in a browser, beside its source if that is given."""
+"""`undula.export_html` and `undula.view`: a field in a browser, alone or beside its source."""
 
 import os
 import tempfile
@@ -56,7 +56,7 @@ def export_html(
 
 
 def view(source: Source, **options: Any) -> Path:
-    """Open the page of `export_html`, with its options, in a browser. Returns its temporary file."""
+    """Open the page of `export_html`, with its options, in a browser. Returns its file."""
     path = write_temporary(source, **options)
     webbrowser.open(path.as_uri())
     return path
@@ -75,20 +75,24 @@ def _page(
     variable: str | Sequence[str] | None = None,
     model: Location | None = None,
 ) -> bytes:
-    folder, names = Path(model) if model else None, variable and list(parse_names(variable))
+    folder = Path(model) if model else None
+    names = list(parse_names(variable)) if variable else None
     stored, title, facts = without_torch(source), "Field", {}
     if isinstance(source, str | os.PathLike):
-        stored, title = open_stored(Path(source), folder, names or None), Path(source).name
+        stored, title = open_stored(Path(source), folder, names), Path(source).name
         facts["File"] = f"{Path(source).stat().st_size:,} bytes"
     elif isinstance(stored, Dataset):
-        stored = stored.pick(names or None)
+        stored = stored.pick(names)
     elif not isinstance(getattr(stored, "description", None), Description):
         raise UndulaError(f"A {type(source).__name__} is no field; give one, or a .und file.")
     if isinstance(stored, Dataset):
         variables = _of_dataset(stored, reference, facts)
     else:
         field = stored if isinstance(stored, Field) else _decoded(stored, folder)
-        variables = [_of_field(field, reference) | {"summary": _summary(field, facts), "facts": _facts(field, facts)}]
+        variables = [
+            _of_field(field, reference)
+            | {"summary": _summary(field, facts), "facts": _facts(field, facts)}
+        ]
     contents = {"title": title, "variables": variables, "maps": colour_maps()}
     return assemble(contents).encode(errors="replace")  # A file's name need not be UTF-8.
 
@@ -145,7 +149,9 @@ def _of_dataset(dataset: Dataset, reference: Source | None, facts: dict[str, str
 
 
 def _facts(field: Field, others: dict[str, str]) -> list[tuple[str, str]]:
-    facts = {"Size": f"{format_shape(field.shape)} {field.dtype}".replace("x", " \xd7 ", field.ndim - 1)}
+    facts = {
+        "Size": f"{format_shape(field.shape)} {field.dtype}".replace("x", " \xd7 ", field.ndim - 1)
+    }
     for key, (name, form) in _FIGURES.items():
         if isinstance(figure := field.report.get(key), int | float):
             facts[name] = form.format(figure)
@@ -154,9 +160,15 @@ def _facts(field: Field, others: dict[str, str]) -> list[tuple[str, str]]:
 
 def _summary(field: Field, others: dict[str, str]) -> list[str]:
     facts = dict(_facts(field, others))
-    return [f"{key} {text}" if key in ("PSNR", "IoU") else text for key, text in facts.items() if text and key != "SSIM"]
+    return [
+        f"{key} {text}" if key in ("PSNR", "IoU") else text
+        for key, text in facts.items()
+        if text and key != "SSIM"
+    ]
 
 
 def _attributes(attributes: dict[str, Any]) -> list[tuple[str, str]]:
     own = Variable(None, None, attributes)
-    return [(str(key), (own.text(key) or str(value))[:_LONGEST]) for key, value in attributes.items()]
+    return [
+        (str(key), (own.text(key) or str(value))[:_LONGEST]) for key, value in attributes.items()
+    ]

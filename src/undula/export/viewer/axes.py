@@ -31,7 +31,7 @@ def layout_of(description: Description, tree: Tree | None = None, path: str = ""
         {"name": name, "size": size, "time": axis in description.time_axes}
         for axis, (name, size) in enumerate(zip(names, description.shape, strict=True))
     ]
-    order, sections, per = list(range(count))[::-1], {}, "sample"
+    order, sections, per = list(range(count))[::-1], dict[tuple[int, int], str](), "sample"
     for axis in description.time_axes[:1]:
         axes[axis]["name"] = "time"
     for own, spacing in zip(axes, metadata.get("spacing", ()), strict=False):

@@ -138,7 +138,7 @@ def _profile(icc: bytes | None) -> np.ndarray | None:
     cube = np.stack(np.meshgrid(line, line, line, indexing="ij")[::-1], -1)
     own, screen = Image.fromarray(cube.reshape(-1, PROFILE_SIDE, 3)), ImageCms.createProfile("sRGB")
     try:
-        shown = ImageCms.profileToProfile(own, io.BytesIO(icc), screen, outputMode="RGBA")  # type: ignore[arg-type]
+        shown = ImageCms.profileToProfile(own, io.BytesIO(icc), screen, outputMode="RGBA")
     except ImageCms.PyCMSError:  # Browsers ignore a damaged profile too.
         return None
     return np.asarray(shown)

@@ -125,7 +125,7 @@ def _terms(
         yield counts | steps | {"low": (low * gain * model.steps).tolist()}
     else:
         outputs = on_grid(model, grid) if outputs is None else outputs
-        exact, placed = isinstance(model, ExactSamples), {}
+        exact, placed = isinstance(model, ExactSamples), Spec()
         if not isinstance(model, SampledModel):
             model, outputs, placed = _tabulated(description, model, outputs)
         yield table(gain * outputs + bias, whole, exact) | _kernel(model) | placed

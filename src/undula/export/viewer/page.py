@@ -17,7 +17,7 @@ MAX_VALUES, MAX_BYTES = 100_000_000, 256_000_000
 Spec = dict[str, Any]
 """JSON for the scripts. Arrays may stand anywhere in it."""
 _FILES = files(__package__)
-_IMPORT = re.compile(r'^import .* from "\./(.*)";\n', re.MULTILINE)
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.*)";\n', re.MULTILINE)
 
 
 def check_size(amount: int, most: int = MAX_VALUES, what: str = "values") -> None:

@@ -1,6 +1,11 @@
 // The page's arrays, which page.py stored as differences, byte plane by byte plane, deflated.
 
-const TYPES = { uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, float32: Float32Array };
+const TYPES = {
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  float32: Float32Array,
+};
 
 async function unpack({ array, dtype }) {
   const text = atob(document.getElementById(`array-${array}`).textContent);

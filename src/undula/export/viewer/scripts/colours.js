@@ -39,7 +39,8 @@ export class Colours {
 
   /** For display.frag. */
   get uniforms() {
-    const { mode, components, level, width, light, map, alpha, opaque, profile, origin } = this.look;
+    const { mode, components, level, width, light, map, alpha, opaque, profile, origin } =
+      this.look;
     const unit = mode === "phase" ? 1 : this.variable.unit[components[0]];
     return {
       mode: MODES.indexOf(mode),
@@ -49,7 +50,8 @@ export class Colours {
       light,
       labels: map === "Labels",
       map: this.#texture(map, 256, () => this.#table(map)),
-      profile: profile && this.#texture(profile, Math.round(Math.cbrt(profile.length / 4)), () => profile),
+      profile:
+        profile && this.#texture(profile, Math.round(Math.cbrt(profile.length / 4)), () => profile),
     };
   }
 
@@ -64,13 +66,24 @@ export class Colours {
     if (quantity === "gradient") {
       const range = [0, channel.slope || 1];
       const per = `${units} per ${variable.per}`.trim();
-      return { components, mode: "magnitude", map: "Magma", origin: 0, range, bulk: range, units: per };
+      return {
+        components,
+        mode: "magnitude",
+        map: "Magma",
+        origin: 0,
+        range,
+        bulk: range,
+        units: per,
+      };
     }
     if (quantity === "error") {
-      const most = Math.max(...components.map((component) => variable.error.largest[component])) || 1;
+      const most =
+        Math.max(...components.map((component) => variable.error.largest[component])) || 1;
       const signed = components.length === 1 && channel.map !== "Labels";
       const [range, bulk] = [most, most / 4].map((end) => [signed ? -end : 0, end]);
-      const look = signed ? { mode: "value", map: "Blue to red" } : { mode: "largest", map: "Magma" };
+      const look = signed
+        ? { mode: "value", map: "Blue to red" }
+        : { mode: "largest", map: "Magma" };
       return { ...look, components, origin: 0, range, bulk, units };
     }
     const origin = mode === "phase" ? 0 : variable.origin[components[0]];
@@ -92,7 +105,9 @@ export class Colours {
     this.menu.set(Object.keys(this.maps).indexOf(map));
     const usual = windowOf(range);
     const step = 10 ** Math.floor(Math.log10(usual.width / 200));
-    const [low, high] = [-0.5, 0.5].map((side) => Math.round((usual.level + side * usual.width) / step) * step);
+    const [low, high] = [-0.5, 0.5].map(
+      (side) => Math.round((usual.level + side * usual.width) / step) * step,
+    );
     this.level.set(level, low, high, step);
     this.width.set(width, step, 2 * (high - low), step);
     const pixels = new ImageData(Uint8ClampedArray.from(this.#table(map)), 256);
@@ -105,7 +120,9 @@ export class Colours {
 
   #table(map) {
     const colours = this.maps[map].match(/.{6}/g);
-    return colours.flatMap((colour) => `${colour}ff`.match(/../g).map((byte) => parseInt(byte, 16)));
+    return colours.flatMap((colour) =>
+      `${colour}ff`.match(/../g).map((byte) => parseInt(byte, 16)),
+    );
   }
 
   #texture(key, width, bytes) {

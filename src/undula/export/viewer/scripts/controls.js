@@ -1,7 +1,6 @@
 // The panel's controls. Each is a native input, so the keyboard and screen readers know it.
 
-import { clamp } from "./arrays.js";
-import { element, formatNumber, labelled, stage } from "./page.js";
+import { element, formatNumber, labelled } from "./page.js";
 
 export const section = (...children) => element("section", {}, ...children);
 export const row = (...children) => element("div", { className: "row" }, ...children);
@@ -21,14 +20,22 @@ export function menu(label, names, changed) {
   const options = names.map((name) => element("option", {}, name));
   const select = element("select", { onchange: () => changed(select.selectedIndex) }, ...options);
   const made = element("label", { className: "row" }, caption(label), labelled(select, label));
-  return Object.assign(made, { hidden: names.length < 2, set: (at) => (select.selectedIndex = at) });
+  return Object.assign(made, {
+    hidden: names.length < 2,
+    set: (at) => (select.selectedIndex = at),
+  });
 }
 
 /** As `menu`, with all the names in sight if they fit. */
 export function segments(label, names, changed) {
   if (names.join("  ").length > 34) return menu(label, names, changed);
   const inputs = names.map((_, at) => {
-    return element("input", { type: "radio", name: label, checked: !at, onchange: () => changed(at) });
+    return element("input", {
+      type: "radio",
+      name: label,
+      checked: !at,
+      onchange: () => changed(at),
+    });
   });
   const options = names.map((name, at) => element("label", {}, inputs[at], name));
   const made = element("div", { className: "segments", role: "radiogroup" }, ...options);
@@ -51,37 +58,7 @@ export function slider(label, changed, note, beside) {
     Object.assign(track, { min, max, step, value });
     head.set(value, Math.min(step, Math.abs(value) || step) / 100);
   };
-  return Object.assign(element("div", {}, head, row(labelled(track, `${label} slider`), beside)), { set });
+  return Object.assign(element("div", {}, head, row(labelled(track, `${label} slider`), beside)), {
+    set,
+  });
 }
-
-/** The line between the reference and the field. Its `share` is how far across the stage it is. */
-export function wipe(moved) {
-  const tags = ["Reference", "Field"].map((text) => element("span", { className: "tag" }, text));
-  const made = element("div", { className: "wipe", role: "slider", tabIndex: 0, hidden: true }, ...tags);
-  const place = (share) => {
-    made.share = clamp(share, 0, 1);
-    made.style.left = `${100 * made.share}%`;
-    made.setAttribute("aria-valuenow", Math.round(100 * made.share));
-  };
-  made.onpointerdown = (event) => made.setPointerCapture(event.pointerId);
-  made.onpointermove = (event) => {
-    if (!made.hasPointerCapture(event.pointerId)) return;
-    place((event.clientX - stage.getBoundingClientRect().left) / stage.clientWidth);
-    moved();
-  };
-  made.onkeydown = (event) => {
-    const step = { ArrowLeft: -0.02, ArrowRight: 0.02, Home: -1, End: 1 }[event.key];
-    if (!step) return;
-    event.preventDefault();
-    place(made.share + step);
-    moved();
-  };
-  place(0.5);
-  return labelled(made, "Wipe between the reference and the field");
-}
-
-export const COMPARISONS = ["Field", "Wipe", "Reference", "Error"];
-/** For each comparison, the layers to the left and to the right of the wipe. */
-export const LAYERS = {
-  Field: ["field"], Wipe: ["reference", "field"], Reference: ["reference"], Error: ["error"],
-};

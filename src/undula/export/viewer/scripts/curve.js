@@ -1,7 +1,8 @@
 // A field along one axis, such as a sound: a lane for each channel.
 
 import { clamp, listOf } from "./arrays.js";
-import { COMPARISONS, LAYERS, button, menu, row, section, segments, wipe } from "./controls.js";
+import { COMPARISONS, LAYERS, wipe } from "./comparison.js";
+import { button, menu, row, section, segments } from "./controls.js";
 import { Field, GAP } from "./field.js";
 import { listenToKeys, listenToPointers, movingKeys } from "./gestures.js";
 import { element, fillStage, formatCoordinate, onDemand, showReadout, stage } from "./page.js";
@@ -23,7 +24,10 @@ export class Curve {
     for (const layer of ["field", "reference", "error"]) {
       if (variable[layer]) this.fields[layer] = new Field(gpu, variable, layer);
     }
-    this.axis = Math.max(variable.axes.findIndex(({ size }) => size > 1), 0);
+    this.axis = Math.max(
+      variable.axes.findIndex(({ size }) => size > 1),
+      0,
+    );
     this.size = variable.axes[this.axis].size;
     [this.start, this.span] = [-0.5, this.size];
     this.channels = variable.channels.filter(({ mode }) => mode === "value");
@@ -39,8 +43,15 @@ export class Curve {
   }
 
   get help() {
-    const sound = [["Space", "Play or pause"], ["Click, tap, Enter", "Go to that moment"]];
-    const moves = [["Drag, ← →", "Pan"], ["Wheel, pinch, + −", "Zoom"], ["0", "Show all"]];
+    const sound = [
+      ["Space", "Play or pause"],
+      ["Click, tap, Enter", "Go to that moment"],
+    ];
+    const moves = [
+      ["Drag, ← →", "Pan"],
+      ["Wheel, pinch, + −", "Zoom"],
+      ["0", "Show all"],
+    ];
     return [...(this.player ? sound : []), ...moves];
   }
 
@@ -59,8 +70,15 @@ export class Curve {
       section(
         this.variable.reference &&
           segments("Compare", COMPARISONS, (at) => change({ comparison: COMPARISONS[at] })),
-        menu("Channels", sets.map((set) => `${set[0].name} on`), (at) => change({ lanes: sets[at] })),
-        row(this.player && this.playButton, button("Show all", () => this.#show(-0.5, this.size))),
+        menu(
+          "Channels",
+          sets.map((set) => `${set[0].name} on`),
+          (at) => change({ lanes: sets[at] }),
+        ),
+        row(
+          this.player && this.playButton,
+          button("Show all", () => this.#show(-0.5, this.size)),
+        ),
       ),
     ];
     this.wipe = wipe(this.draw);
@@ -84,15 +102,18 @@ export class Curve {
       if (playing) this.#play();
     };
     listenToPointers(this.canvas, { drag: pan, zoom, point, leave: point, tap: seek }, signal);
-    listenToKeys({
-      ...movingKeys(
-        (dx) => [point(middle()), pan(-48 * dx)],
-        (factor) => [point(middle()), zoom(factor, middle())],
-      ),
-      0: () => this.#show(-0.5, this.size),
-      " ": () => this.player && this.#toggle(),
-      Enter: () => seek(middle()),
-    }, signal);
+    listenToKeys(
+      {
+        ...movingKeys(
+          (dx) => [point(middle()), pan(-48 * dx)],
+          (factor) => [point(middle()), zoom(factor, middle())],
+        ),
+        0: () => this.#show(-0.5, this.size),
+        " ": () => this.player && this.#toggle(),
+        Enter: () => seek(middle()),
+      },
+      signal,
+    );
   }
 
   #show(start, span) {
@@ -124,12 +145,23 @@ export class Curve {
   }
 
   async #draw() {
-    const { start, span, variable, canvas: { width } } = this;
+    const {
+      start,
+      span,
+      variable,
+      canvas: { width },
+    } = this;
     const layers = LAYERS[this.comparison];
     const positions = listOf(width, (x) => start + (span * (x + 0.5)) / width);
-    const lines = listOf(Math.max(variable.axes.length, 2), (axis) => (axis === this.axis ? positions : [0]));
+    const lines = listOf(Math.max(variable.axes.length, 2), (axis) =>
+      axis === this.axis ? positions : [0],
+    );
     const lanes = [];
-    for (const { name, range, components: [component] } of this.lanes) {
+    for (const {
+      name,
+      range,
+      components: [component],
+    } of this.lanes) {
       const curves = [];
       for (const layer of layers) {
         const lattice = { lines, plane: [this.axis, this.axis ? 0 : 1], group: component >> 2 };
@@ -142,7 +174,14 @@ export class Curve {
       const most = variable.error?.largest[component];
       lanes.push({ name, curves, range: layers[0] === "error" ? [-most, most] : range });
     }
-    this.plot = new Plot(this.canvas, variable.axes[this.axis], start, span, lanes, this.wipe.share);
+    this.plot = new Plot(
+      this.canvas,
+      variable.axes[this.axis],
+      start,
+      span,
+      lanes,
+      this.wipe.share,
+    );
     this.plot.draw(this.player?.position);
   }
 
@@ -152,7 +191,8 @@ export class Curve {
     const position = this.#positionAt(this.pointer);
     const point = this.variable.axes.map((_, n) => (n === this.axis ? position : 0));
     const texts = [];
-    for (const lane of this.lanes) texts.push(await valuesAt(this.fields, LAYERS[this.comparison], point, lane));
+    for (const lane of this.lanes)
+      texts.push(await valuesAt(this.fields, LAYERS[this.comparison], point, lane));
     const place = formatCoordinate(axis, position, this.span / stage.clientWidth);
     showReadout(`${axis.name} ${place}`, texts.join("  |  "));
   }
@@ -166,17 +206,22 @@ export class Curve {
     const [low, high] = this.variable.sound.limits;
     const [layer, half] = [LAYERS[this.comparison].at(-1), (high - low) / 2];
     const silence = layer === "error" || low < 0 ? 0 : Math.ceil(half);
-    this.player.play(this.lanes.map(({ components: [component] }) => {
-      const value = this.#converter(layer, component);
-      return this.#counts(layer, component).map((count) => clamp((value(count) - silence) / half, -1, 1) || 0);
-    }));
+    this.player.play(
+      this.lanes.map(({ components: [component] }) => {
+        const value = this.#converter(layer, component);
+        return this.#counts(layer, component).map(
+          (count) => clamp((value(count) - silence) / half, -1, 1) || 0,
+        );
+      }),
+    );
   }
 
   /** Keeps the playhead moving, and in sight. */
   #played() {
     this.playButton.textContent = this.player.playing ? "Pause" : "Play";
     const { position, playing } = this.player;
-    if (playing && (position < this.start || position > this.start + this.span)) this.#show(position, this.span);
+    if (playing && (position < this.start || position > this.start + this.span))
+      this.#show(position, this.span);
     this.plot?.draw(position);
     cancelAnimationFrame(this.nextFrame);
     if (playing) this.nextFrame = requestAnimationFrame(() => this.#played());

@@ -78,7 +78,10 @@ export class Field {
     const sum = this.terms.reduce((addend, term) => term.draw(lattice, addend), null);
     const ends = four(limits, [-GAP, GAP]);
     return gpu.run("frame", gpu.scratch(sum.width, sum.height), {
-      sum, whole, weighted, light: Boolean(light),
+      sum,
+      whole,
+      weighted,
+      light: Boolean(light),
       gain: four(light?.gain, 0),
       bias: four(light?.bias, 0),
       low: ends.map(([low]) => low),
@@ -96,7 +99,9 @@ export class Field {
       const { size } = variable.axes[axis];
       if (!spacing || size === 1) return;
       const [before, after] = [-NUDGE, NUDGE].map((nudge) => {
-        const line = lattice.lines[axis].map((at) => clamp(at, NUDGE - 0.5, size - 0.5 - NUDGE) + nudge);
+        const line = lattice.lines[axis].map(
+          (at) => clamp(at, NUDGE - 0.5, size - 0.5 - NUDGE) + nudge,
+        );
         return this.#values({ ...lattice, lines: lattice.lines.with(axis, line) }, false, false);
       });
       const uniforms = { before, after, others, apart: 2 * NUDGE * spacing };

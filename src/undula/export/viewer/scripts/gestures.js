@@ -8,7 +8,8 @@
 export function listenToPointers(canvas, actions, signal) {
   const held = new Map();
   let travelled = 0;
-  const on = (type, listener) => canvas.addEventListener(type, listener, { signal, passive: false });
+  const on = (type, listener) =>
+    canvas.addEventListener(type, listener, { signal, passive: false });
   const placeOf = (event) => {
     const { left, top } = canvas.getBoundingClientRect();
     return [event.clientX - left, event.clientY - top];
@@ -31,7 +32,11 @@ export function listenToPointers(canvas, actions, signal) {
       held.set(event.pointerId, placeOf(event));
       const { x, y, spread } = grip();
       travelled += Math.hypot(x - before.x, y - before.y);
-      actions.drag(x - before.x, y - before.y, held.size > 1 || event.shiftKey || event.buttons > 1);
+      actions.drag(
+        x - before.x,
+        y - before.y,
+        held.size > 1 || event.shiftKey || event.buttons > 1,
+      );
       if (spread && before.spread) actions.zoom(spread / before.spread, x, y);
     }
     if (held.size < 2) actions.point?.(...placeOf(event));

@@ -133,7 +133,10 @@ export class Gpu {
     for (let i = 0, units = 0; i < gl.getProgramParameter(program, gl.ACTIVE_UNIFORMS); i++) {
       const { name, type } = gl.getActiveUniform(program, i);
       const unit = type === gl.SAMPLER_2D ? units++ : null;
-      setters.set(name.split("[")[0], this.#setter(gl.getUniformLocation(program, name), type, unit));
+      setters.set(
+        name.split("[")[0],
+        this.#setter(gl.getUniformLocation(program, name), type, unit),
+      );
     }
     return { program, setters };
   }
@@ -149,8 +152,14 @@ export class Gpu {
       };
     }
     const form = {
-      [gl.BOOL]: "1i", [gl.INT]: "1i", [gl.INT_VEC2]: "2i", [gl.INT_VEC3]: "3i",
-      [gl.FLOAT]: "1f", [gl.FLOAT_VEC2]: "2f", [gl.FLOAT_VEC3]: "3f", [gl.FLOAT_VEC4]: "4f",
+      [gl.BOOL]: "1i",
+      [gl.INT]: "1i",
+      [gl.INT_VEC2]: "2i",
+      [gl.INT_VEC3]: "3i",
+      [gl.FLOAT]: "1f",
+      [gl.FLOAT_VEC2]: "2f",
+      [gl.FLOAT_VEC3]: "3f",
+      [gl.FLOAT_VEC4]: "4f",
     }[type];
     const zeros = new Array(Number(form[0])).fill(0);
     return (value) => gl[`uniform${form}v`](location, [value ?? zeros].flat());

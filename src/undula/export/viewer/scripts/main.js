@@ -4,7 +4,16 @@ import { withArrays } from "./arrays.js";
 import { menu, section } from "./controls.js";
 import { Curve } from "./curve.js";
 import { Gpu } from "./gpu.js";
-import { byId, element, fillList, labelled, showMessage, showReadout, stage, working } from "./page.js";
+import {
+  byId,
+  element,
+  fillList,
+  labelled,
+  showMessage,
+  showReadout,
+  stage,
+  working,
+} from "./page.js";
 import { Slices } from "./slices.js";
 
 const VIEWS = { curve: Curve, slices: Slices };
@@ -38,6 +47,10 @@ function startGpu() {
   return started;
 }
 
-const chooser = menu("Variable", variables.map(({ name }) => name), (number) => working(() => show(number)));
+const chooser = menu(
+  "Variable",
+  variables.map(({ name }) => name),
+  (number) => working(() => show(number)),
+);
 byId("variables").append(section(chooser));
 working(() => show(0));

@@ -32,8 +32,11 @@ export class Networks {
     position = clamp(position, -0.5, spans.at(-1)[1]);
     const first = spans.findIndex(([, high]) => position <= high);
     const both = listOf(2, (n) => spans[first + n] ?? spans[first]);
-    const angles = both.map(([low, high]) => this.arc * ((2 * (position - low)) / (high - low) - 1));
-    const t = both[0] === both[1] ? 0 : clamp((position - both[1][0]) / (both[0][1] - both[1][0]), 0, 1);
+    const angles = both.map(
+      ([low, high]) => this.arc * ((2 * (position - low)) / (high - low) - 1),
+    );
+    const t =
+      both[0] === both[1] ? 0 : clamp((position - both[1][0]) / (both[0][1] - both[1][0]), 0, 1);
     return [first, ...angles, t ** 3 * (10 + t * (6 * t - 15))];
   }
 }

@@ -58,7 +58,8 @@ export function onDemand(task, signal) {
       await new Promise(requestAnimationFrame);
       wanted = false;
       const deadline = performance.now() + PATIENCE;
-      if (!signal.aborted) await task(() => signal.aborted || (wanted && performance.now() > deadline));
+      if (!signal.aborted)
+        await task(() => signal.aborted || (wanted && performance.now() > deadline));
     }
   }
   return () => {

@@ -17,7 +17,9 @@ export class Player {
   }
 
   get position() {
-    return this.#position + (this.playing ? (this.context.currentTime - this.started) * this.rate : 0);
+    return (
+      this.#position + (this.playing ? (this.context.currentTime - this.started) * this.rate : 0)
+    );
   }
 
   /** From its position on. Each channel is an array of samples from -1 to 1. */
@@ -28,7 +30,10 @@ export class Player {
     const [length, sampleRate] = [channels[0].length, clamp(this.rate, 8000, 96000)];
     const buffer = new AudioBuffer({ length, sampleRate, numberOfChannels: channels.length });
     channels.forEach((samples, n) => buffer.copyToChannel(samples, n));
-    this.#source = new AudioBufferSourceNode(this.context, { buffer, playbackRate: this.rate / sampleRate });
+    this.#source = new AudioBufferSourceNode(this.context, {
+      buffer,
+      playbackRate: this.rate / sampleRate,
+    });
     this.#source.connect(this.context.destination);
     this.#source.onended = () => this.stop(0);
     this.#source.start(0, this.#position / sampleRate);

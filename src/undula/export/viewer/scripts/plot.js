@@ -21,7 +21,9 @@ export class Plot {
     pen.lineJoin = "round";
     const bottom = canvas.height - MARGIN * devicePixelRatio;
     this.#ticks(pen, bottom);
-    lanes.forEach((lane, n) => this.#lane(pen, lane, (n * bottom) / lanes.length, bottom / lanes.length));
+    lanes.forEach((lane, n) =>
+      this.#lane(pen, lane, (n * bottom) / lanes.length, bottom / lanes.length),
+    );
   }
 
   /** With a line at the position `playhead`, if that is given. */
@@ -29,7 +31,8 @@ export class Plot {
     const pen = this.canvas.getContext("2d");
     pen.clearRect(0, 0, this.canvas.width, this.canvas.height);
     pen.drawImage(this.picture, 0, 0);
-    if (playhead) this.#ink(pen, "--ink").fillRect(this.#x(playhead), 0, devicePixelRatio, this.canvas.height);
+    if (playhead)
+      this.#ink(pen, "--ink").fillRect(this.#x(playhead), 0, devicePixelRatio, this.canvas.height);
   }
 
   #x(position) {
@@ -50,18 +53,25 @@ export class Plot {
       const x = Math.round(this.#x(zero + n * apart));
       this.#ink(pen, "--line").fillRect(x, 0, 1, this.canvas.height);
       const text = formatCoordinate(axis, zero + n * apart, apart / 10);
-      this.#ink(pen, "--faint").fillText(text, x + 5 * devicePixelRatio, bottom + 18 * devicePixelRatio);
+      this.#ink(pen, "--faint").fillText(
+        text,
+        x + 5 * devicePixelRatio,
+        bottom + 18 * devicePixelRatio,
+      );
     }
   }
 
   #lane(pen, { name, range: [low, high], curves }, top, height) {
     const { width } = this.canvas;
     const reach = high - low || 1;
-    const y = (value) => top + height * clamp(0.5 - (0.84 * (value - (low + high) / 2)) / reach, 0, 1);
+    const y = (value) =>
+      top + height * clamp(0.5 - (0.84 * (value - (low + high) / 2)) / reach, 0, 1);
     const apart = roundStep((reach * 60 * devicePixelRatio) / height);
     const levels = [];
-    for (let n = Math.ceil(low / apart); n * apart <= high && levels.length < 50; n++) levels.push(n * apart);
-    for (const level of levels) this.#ink(pen, "--line").fillRect(0, Math.round(y(level)), width, 1);
+    for (let n = Math.ceil(low / apart); n * apart <= high && levels.length < 50; n++)
+      levels.push(n * apart);
+    for (const level of levels)
+      this.#ink(pen, "--line").fillRect(0, Math.round(y(level)), width, 1);
     this.#ink(pen, "--faint").fillRect(0, Math.round(top + height), width, 1);
     const split = curves.length > 1 ? Math.round(this.wipe * width) : width;
     curves.forEach((curve, n) => {
@@ -72,8 +82,10 @@ export class Plot {
     });
     const inset = 6 * devicePixelRatio;
     this.#ink(pen, "--ink");
-    for (const level of levels) pen.fillText(formatNumber(level, apart), inset, y(level) - inset / 2);
-    if (this.lanes.length > 1) pen.fillText(name, width - inset - pen.measureText(name).width, top + 3 * inset);
+    for (const level of levels)
+      pen.fillText(formatNumber(level, apart), inset, y(level) - inset / 2);
+    if (this.lanes.length > 1)
+      pen.fillText(name, width - inset - pen.measureText(name).width, top + 3 * inset);
   }
 
   /** The function itself, with a dot at each sample once there is room. */
@@ -95,14 +107,16 @@ export class Plot {
 
   /** In each column, from the least sample to the greatest. */
   #envelope(pen, { counts, value }, [first, last], y) {
-    const sampleAt = (x) => clamp(Math.round(this.start + (x * this.span) / this.canvas.width), 0, counts.length - 1);
+    const sampleAt = (x) =>
+      clamp(Math.round(this.start + (x * this.span) / this.canvas.width), 0, counts.length - 1);
     for (let x = first; x < last; x++) {
       let [least, most] = [Infinity, -Infinity];
       for (let at = sampleAt(x), end = sampleAt(x + 1); at <= end; at++) {
         if (counts[at] < least) least = counts[at];
         if (counts[at] > most && counts[at] < 1e38) most = counts[at];
       }
-      if (most >= least) pen.fillRect(x, y(value(most)) - 0.5, 1, y(value(least)) - y(value(most)) + 1);
+      if (most >= least)
+        pen.fillRect(x, y(value(most)) - 0.5, 1, y(value(least)) - y(value(most)) + 1);
     }
   }
 }

@@ -16,11 +16,18 @@ export class Position {
     this.plane = before?.plane ?? planes[0].axes;
     this.sliders = axes.map(({ name }, axis) => {
       const note = element("span", { className: "note" });
-      const play = labelled(button("▶", () => this.play(axis)), `Play ${name}`);
+      const play = labelled(
+        button("▶", () => this.play(axis)),
+        `Play ${name}`,
+      );
       const made = slider(name, (position) => this.moveTo(axis, position), note, play);
       return Object.assign(made, { note, play });
     });
-    this.menu = segments("Plane", planes.map(({ name }) => name), (at) => this.turnTo(at));
+    this.menu = segments(
+      "Plane",
+      planes.map(({ name }) => name),
+      (at) => this.turnTo(at),
+    );
     this.element = section(this.menu, ...this.sliders);
     signal.addEventListener("abort", () => (this.#playing = null));
     this.#refresh();
@@ -38,7 +45,10 @@ export class Position {
       if (axis !== undefined) this.moveTo(axis, Math.round(this.point[axis]) + by);
     };
     return {
-      PageUp: step(0, 1), PageDown: step(0, -1), ".": step(-1, 1), ",": step(-1, -1),
+      PageUp: step(0, 1),
+      PageDown: step(0, -1),
+      ".": step(-1, 1),
+      ",": step(-1, -1),
       " ": () => this.free.length && this.play(this.free.at(-1)),
       p: () => this.turnTo((this.#planeNumber + 1) % this.planes.length),
     };
@@ -78,7 +88,8 @@ export class Position {
       const own = this.axes[axis];
       made.hidden = own.size === 1 || this.plane.includes(axis);
       made.set(this.point[axis], 0, own.size - 1, 1);
-      made.note.textContent = "start" in own || own.labels ? formatCoordinate(own, this.point[axis]) : "";
+      made.note.textContent =
+        "start" in own || own.labels ? formatCoordinate(own, this.point[axis]) : "";
       made.play.textContent = this.#playing?.axis === axis ? "❚❚" : "▶\ufe0e";
     });
   }

@@ -10,9 +10,15 @@ export async function valueAt(fields, layer, point, channel, options = {}) {
   const field = fields[layer];
   const { variable } = field;
   const lines = [...point, 0].slice(0, Math.max(point.length, 2)).map((position) => [position]);
-  const counts = await field.read({ lines, plane: [0, 1], group: channel.components[0] >> 2 }, options);
+  const counts = await field.read(
+    { lines, plane: [0, 1], group: channel.components[0] >> 2 },
+    options,
+  );
   const relative = options.gradient || layer === "error";
-  const components = [...channel.components, ...(channel.alpha && !relative ? [channel.alpha] : [])];
+  const components = [
+    ...channel.components,
+    ...(channel.alpha && !relative ? [channel.alpha] : []),
+  ];
   const values = components.map((component) => {
     const count = counts[component % 4];
     const origin = relative ? 0 : variable.origin[component];
@@ -26,12 +32,15 @@ export async function valueAt(fields, layer, point, channel, options = {}) {
     return `${formatNumber(Math.hypot(...values.map((value) => value || 0)))}${units} per ${variable.per}`;
   }
   const span = channel.mode === "phase" ? unit : channel.range[1] - channel.range[0];
-  const resolution = variable.whole ? unit / (Number.isInteger(unit) ? 1 : 10) : RESOLUTION * (span || unit);
+  const resolution = variable.whole
+    ? unit / (Number.isInteger(unit) ? 1 : 10)
+    : RESOLUTION * (span || unit);
   const texts = values.map((value, n) => {
     if (Number.isNaN(value)) return "missing";
     return field.textAt(point, components[n]) ?? formatNumber(value, resolution);
   });
-  if (layer === "error" || !["magnitude", "phase"].includes(channel.mode)) return texts.join(", ") + units;
+  if (layer === "error" || !["magnitude", "phase"].includes(channel.mode))
+    return texts.join(", ") + units;
   const polar = { magnitude: Math.hypot(...values), phase: Math.atan2(values[1], values[0]) };
   const parts = values.map((value) => formatNumber(value, resolution));
   const whole = `${parts[0]} ${values[1] < 0 ? "-" : "+"} ${parts[1].replace("-", "")}i`;

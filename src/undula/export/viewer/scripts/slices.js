@@ -1,7 +1,8 @@
 // A picture, or a plane through a volume.
 
 import { Colours } from "./colours.js";
-import { COMPARISONS, LAYERS, button, menu, numberBox, section, segments, toggle, wipe } from "./controls.js";
+import { button, menu, numberBox, section, segments, toggle } from "./controls.js";
+import { COMPARISONS, LAYERS, wipe } from "./comparison.js";
 import { Field } from "./field.js";
 import { listenToKeys, listenToPointers, movingKeys } from "./gestures.js";
 import { element, fillStage, formatCoordinate, onDemand, showReadout, stage } from "./page.js";
@@ -33,7 +34,11 @@ export class Slices {
     this.#build();
     this.#listen(signal);
     this.#turn(sameAxes ? before.viewport : null);
-    fillStage(gpu.canvas, () => this.#move(() => this.viewport.fitted && this.viewport.fit()), signal);
+    fillStage(
+      gpu.canvas,
+      () => this.#move(() => this.viewport.fitted && this.viewport.fit()),
+      signal,
+    );
     signal.addEventListener("abort", () => {
       gpu.free(...(this.frame?.textures ?? []));
       for (const part of [this.colours, ...Object.values(this.fields)]) part.dispose();
@@ -60,11 +65,18 @@ export class Slices {
     };
     this.zoomBox = numberBox("Zoom", (zoom) => this.#move(() => this.viewport.zoomTo(zoom)));
     this.zoomBox.append(button("Fit", () => this.#move(() => this.viewport.fit())));
-    this.gradientBox = toggle("Gradient magnitude", (gradient) => change({ gradient }, this.options));
+    this.gradientBox = toggle("Gradient magnitude", (gradient) =>
+      change({ gradient }, this.options),
+    );
     this.controls = [
       section(
-        reference && segments("Compare", COMPARISONS, (at) => change({ comparison: COMPARISONS[at] })),
-        menu("Channel", channels.map(({ name }) => name), (at) => change({ channel: channels[at] })),
+        reference &&
+          segments("Compare", COMPARISONS, (at) => change({ comparison: COMPARISONS[at] })),
+        menu(
+          "Channel",
+          channels.map(({ name }) => name),
+          (at) => change({ channel: channels[at] }),
+        ),
         this.gradientBox,
         field.marks?.gaps && toggle("Fill gaps", (fillGaps) => change({ fillGaps }, this.options)),
         this.zoomBox,
@@ -84,25 +96,37 @@ export class Slices {
       this.pointer = pointer;
       this.read();
     };
-    const byKey = (move) => (...given) => {
-      this.pointer = null;
-      this.#move(() => move(this.viewport, ...given));
-    };
-    listenToPointers(this.gpu.canvas, {
-      drag: (dx, dy) => this.#move(() => this.viewport.pan(dx, dy)),
-      zoom: (factor, ...place) => this.#move(() => this.viewport.zoomTo(this.viewport.zoom * factor, place)),
-      point: (...place) => point(place),
-      leave: () => point(undefined),
-    }, signal);
-    listenToKeys({
-      ...this.position.keys,
-      ...movingKeys(
-        byKey((viewport, dx, dy, fine) => (fine ? viewport.step(dx, dy) : viewport.pan(-48 * dx, -48 * dy))),
-        byKey((viewport, factor) => viewport.zoomTo(viewport.zoom * factor)),
-      ),
-      0: byKey((viewport) => viewport.fit()),
-      1: byKey((viewport) => viewport.zoomTo(1)),
-    }, signal);
+    const byKey =
+      (move) =>
+      (...given) => {
+        this.pointer = null;
+        this.#move(() => move(this.viewport, ...given));
+      };
+    listenToPointers(
+      this.gpu.canvas,
+      {
+        drag: (dx, dy) => this.#move(() => this.viewport.pan(dx, dy)),
+        zoom: (factor, ...place) =>
+          this.#move(() => this.viewport.zoomTo(this.viewport.zoom * factor, place)),
+        point: (...place) => point(place),
+        leave: () => point(undefined),
+      },
+      signal,
+    );
+    listenToKeys(
+      {
+        ...this.position.keys,
+        ...movingKeys(
+          byKey((viewport, dx, dy, fine) =>
+            fine ? viewport.step(dx, dy) : viewport.pan(-48 * dx, -48 * dy),
+          ),
+          byKey((viewport, factor) => viewport.zoomTo(viewport.zoom * factor)),
+        ),
+        0: byKey((viewport) => viewport.fit()),
+        1: byKey((viewport) => viewport.zoomTo(1)),
+      },
+      signal,
+    );
   }
 
   #turn(viewport) {
@@ -111,7 +135,9 @@ export class Slices {
     const letters = axes.flatMap(({ ends }, n) => {
       return [0, 1].map((end) => ends?.[end ^ this.viewport.flips[n]] ?? "");
     });
-    this.ends.replaceChildren(...letters.map((text) => element("span", { className: "tag" }, text)));
+    this.ends.replaceChildren(
+      ...letters.map((text) => element("span", { className: "tag" }, text)),
+    );
     this.#move(() => {});
   }
 
@@ -127,8 +153,18 @@ export class Slices {
     this.gradientBox.hidden = !alone || this.fields.field.nearest;
     const gradient = this.options.gradient && alone;
     const quantity = gradient ? "gradient" : this.comparison === "Error" ? "error" : "values";
-    const { channel, comparison, position: { plane } } = this;
-    this.wanted = { layers: LAYERS[comparison], channel, plane, gradient, fillGaps: this.options.fillGaps };
+    const {
+      channel,
+      comparison,
+      position: { plane },
+    } = this;
+    this.wanted = {
+      layers: LAYERS[comparison],
+      channel,
+      plane,
+      gradient,
+      fillGaps: this.options.fillGaps,
+    };
     this.what = JSON.stringify([comparison, channel.components[0] >> 2, plane, gradient]);
     this.colours.show(channel, quantity);
     this.wipe.hidden = comparison !== "Wipe";
@@ -156,7 +192,12 @@ export class Slices {
             const count = Math.min(sides[way], size[way] - first);
             lines[plane[way]] = viewport.positions(placement, way, start[way] + first, count);
           });
-          field.draw(lattice, textures[n], { corner, steps, gradient, fillGaps: fillGaps && layer === "field" });
+          field.draw(lattice, textures[n], {
+            corner,
+            steps,
+            gradient,
+            fillGaps: fillGaps && layer === "field",
+          });
           await gpu.finished();
           if (stale()) return gpu.free(...textures);
         }
@@ -181,7 +222,9 @@ export class Slices {
       stretch,
       shift: stretch.map((by, n) => then.corner[n] - then.start[n] - by * now.corner[n]),
     });
-    const [left, top, width, height] = [...now.start, ...now.size].map((n) => `${n / devicePixelRatio}px`);
+    const [left, top, width, height] = [...now.start, ...now.size].map(
+      (n) => `${n / devicePixelRatio}px`,
+    );
     Object.assign(this.backdrop.style, { left, top, width, height });
   }
 

@@ -10,7 +10,9 @@ export class Table {
   constructor(gpu, spec) {
     Object.assign(this, spec, { gpu });
     this.size = this.shape.reduce((a, b) => a * b);
-    this.strides = this.shape.map((_, axis) => this.shape.slice(axis + 1).reduce((a, b) => a * b, 1));
+    this.strides = this.shape.map((_, axis) =>
+      this.shape.slice(axis + 1).reduce((a, b) => a * b, 1),
+    );
   }
 
   /** A texture of its values on a lattice, plus those of `addend`. */
@@ -80,7 +82,9 @@ export class Table {
   #taps(axis, line) {
     const size = this.shape[axis] ?? 1;
     const [origin, spacing] = [this.origin?.[axis] ?? 0, this.spacing?.[axis] ?? 1];
-    const positions = line.map((position) => clamp((position - origin) / spacing, -0.5, size - 0.5));
+    const positions = line.map((position) =>
+      clamp((position - origin) / spacing, -0.5, size - 0.5),
+    );
     if (!this.kernel || size === 1 || positions.every(Number.isInteger)) {
       return nearestTaps(positions, size);
     }

@@ -65,7 +65,8 @@ function joined(rows, stride) {
 /** Applies taps across (0) or down (1) a texture that holds the values at their `indices`. */
 export function resample(gpu, source, axis, { rows }, addend) {
   const count = rows[0].weights.length;
-  if (count === 1 && !addend && rows.length === (axis ? source.height : source.width)) return source;
+  if (count === 1 && !addend && rows.length === (axis ? source.height : source.width))
+    return source;
   const data = new Float32Array(4 * count * rows.length);
   rows.forEach(({ first, weights }, row) => {
     weights.forEach((weight, tap) => {

@@ -28,7 +28,11 @@ export class Viewport {
   }
 
   fit() {
-    Object.assign(this, { zoom: this.#whole, centre: this.sizes.map((size) => size / 2), fitted: true });
+    Object.assign(this, {
+      zoom: this.#whole,
+      centre: this.sizes.map((size) => size / 2),
+      fitted: true,
+    });
   }
 
   pan(...pixels) {
@@ -55,26 +59,34 @@ export class Viewport {
     const corner = this.room.map((room, n) => Math.round(room / 2 - this.centre[n] * scales[n]));
     const start = corner.map((at, n) => clamp(at, 0, this.room[n] - 1));
     const size = corner.map((at, n) => {
-      return clamp(Math.round(at + this.sizes[n] * scales[n]), start[n] + 1, this.room[n]) - start[n];
+      return (
+        clamp(Math.round(at + this.sizes[n] * scales[n]), start[n] + 1, this.room[n]) - start[n]
+      );
     });
     return { scales, corner, start, size };
   }
 
   /** The index coordinates of `count` pixels along one direction, from the `first` on. */
   positions({ scales, corner }, n, first, count) {
-    return listOf(count, (pixel) => this.#position(n, (first + pixel + 0.5 - corner[n]) / scales[n]));
+    return listOf(count, (pixel) =>
+      this.#position(n, (first + pixel + 0.5 - corner[n]) / scales[n]),
+    );
   }
 
   /** The index coordinates of the pixel at a place in CSS pixels, or else of the centre. */
   point(place) {
     if (!place) return this.centre.map((at, n) => this.#position(n, at));
     const { placement } = this;
-    return place.map((at, n) => this.positions(placement, n, Math.floor(at * devicePixelRatio), 1)[0]);
+    return place.map(
+      (at, n) => this.positions(placement, n, Math.floor(at * devicePixelRatio), 1)[0],
+    );
   }
 
   /** Puts the centre on a sample, so many on from the one that it is nearest to. */
   step(...samples) {
-    this.centre = this.centre.map((at, n) => clamp(Math.floor(at) + samples[n], 0, this.sizes[n] - 1) + 0.5);
+    this.centre = this.centre.map(
+      (at, n) => clamp(Math.floor(at) + samples[n], 0, this.sizes[n] - 1) + 0.5,
+    );
     this.fitted = false;
   }
 
