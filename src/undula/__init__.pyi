@@ -10,8 +10,11 @@ from .evaluation.viewing import view as view
 from .export.onnx import export_onnx as export_onnx
 from .fields.dataset import Dataset as Dataset
 from .fields.loading import open as open
+from .fields.scenes.scene import Scene as Scene
 from .fitting.driver import Interrupted as Interrupted
 from .fitting.scattered import fit_points as fit_points
+from .geometry.cameras import Camera as Camera
+from .geometry.cameras import Lens as Lens
 from .nn.field import Field as Field
 from .nn.field import load as load
 

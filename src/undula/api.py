@@ -19,8 +19,11 @@ from undula.fitting.driver import Interrupted, Progress, choose_threads
 from undula.fitting.inputs import Input, SignalInput, Source, finished_field, open_input
 from undula.fitting.problem import Problem
 from undula.formats.datasets import format_of
+from undula.formats.scenes import is_scene
 
 if TYPE_CHECKING:
+    from undula.fields.scenes.scene import Scene
+    from undula.fitting.scenes.fit import SceneInput
     from undula.nn.field import Field as Module
     from undula.runtime.processes import Processes
 
@@ -29,7 +32,7 @@ Watch = Callable[[Source, float], AbstractContextManager[Progress | None]]
 
 
 class Saved(NamedTuple):
-    field: Field | Dataset
+    field: "Field | Dataset | Scene"
     path: Path
     skipped: bool = False
     """Whether the file held this very fit already."""
@@ -47,7 +50,7 @@ def fit(
     force: bool = False,
     progress: Progress | None = None,
     **options: Any,
-) -> "Module | Dataset":
+) -> "Module | Dataset | Scene":
     """Fit a field to a signal. The options are those of `undula fit`: see `FitOptions`.
 
     >>> field = undula.fit("photo.png", psnr=42)
@@ -55,6 +58,7 @@ def fit(
 
     Where `mask` is zero, the field fills in. NaN, masked entries and fill values come back.
     A dataset, in a file or from xarray, gives a `Dataset`: a mapping from names to fields.
+    A folder of posed photographs gives a `Scene`.
     Ctrl-C raises `Interrupted`, which carries the best field so far. Given an `output`, the field
     is saved there, a killed fit resumes and a finished one is read back. Only `force` replaces it.
     """
@@ -128,7 +132,13 @@ def fit_files(
     return outputs
 
 
-def _open(source: Source, mask: Source | None, options: FitOptions) -> "Input | DatasetInput":
+def _open(
+    source: Source, mask: Source | None, options: FitOptions
+) -> "Input | DatasetInput | SceneInput":
+    if is_scene(source):
+        from undula.fitting.scenes.fit import SceneInput
+
+        return SceneInput(source, mask, options)
     return (DatasetInput if format_of(source, options.variable) else open_input)(
         source, mask, options
     )

@@ -78,7 +78,7 @@ def chamfer(first: Mesh, second: Mesh) -> float:
 
 def _open(source: Any) -> Shape:
     stored = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".und"
-    shape = loading.open(source) if stored else without_torch(source)
+    shape = loading.open_samples(source) if stored else without_torch(source)
     if isinstance(shape, ShapeField):
         return shape
     if not isinstance(shape, Field):

@@ -40,7 +40,7 @@ class UndulaBackend(BackendEntrypoint):
         from undula.formats.xarray_objects import to_xarray
         from undula.signals.datasets import lineage, named
 
-        tree = Dataset.of(loading.open(Path(path).expanduser())).rendered(View())
+        tree = Dataset.of(loading.open_samples(Path(path).expanduser())).rendered(View())
         top = named(tree.groups, group or "", "group")[0]
         return {
             "/" + name.removeprefix(top).lstrip("/"): to_xarray(tree, name, **decoding)

@@ -31,6 +31,10 @@ def run(args: argparse.Namespace) -> int:
         rows = {"signal": describe_signal(summary), "quality": describe_quality(summary)}
         if container.kind == "dataset":
             rows |= _of_dataset(summary)
+        elif container.kind == "scene":
+            rows["size"] = _size(summary["parameters"], "parameters", summary)
+            rows["model"] = f"fkan, {summary['tiles']:,} tiles in an octree"
+            rows["fit"] = _of_fit(summary, header)
         else:
             rows |= _of_latent(summary) if latent else _of_field(summary, header)
         if summary["metadata"]:
@@ -68,7 +72,7 @@ def _of_fit(summary: dict[str, Any], header: dict[str, Any]) -> str:
     ]
     ending = {True: "goal reached", False: "goal not reached", None: "no goal"}[summary["reached"]]
     fit = [" ".join(flags) or "default options"]
-    fit += [f"{summary['epochs']:g} epochs"] * ("networks" in header)
+    fit += [f"{summary['epochs']:g} epochs"] * ("networks" in header or "scene" in header)
     return ", ".join([*fit, ending]) + ", interrupted" * summary["interrupted"]
 
 

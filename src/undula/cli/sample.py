@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     if args.output.suffix.lower() not in TABLE_SUFFIXES:
         raise UndulaError(f"{args.output} cannot hold a table; use {' or '.join(TABLE_SUFFIXES)}.")
     with claiming(args.output, inputs=[args.file, args.points], force=args.force):
-        field, table = loading.open(args.file), read_table(args.points)
+        field, table = loading.open_samples(args.file), read_table(args.points)
         if isinstance(field, Dataset):
             field = field.pick(args.variable and [args.variable]).only
         axes = _coordinates(field, table, args.coordinates)

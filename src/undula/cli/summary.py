@@ -21,6 +21,10 @@ def summarise(container: Container, path: Path) -> dict[str, Any]:
     header, size = container.header, path.stat().st_size
     if container.kind == "dataset":
         return _of_dataset(header) | {"bytes": size}
+    if container.kind == "scene":
+        held = {name: header["scene"][name] for name in ("views", "shape", "tiles")}
+        held |= {"kind": "scene", "parameters": header["parameters"], "bytes": size}
+        return header["report"] | held
     if container.kind == "waves":
         description = Description.from_json(header["signal"])
         shape = header.get("shape") or container.outline("initial_conditions").shape
@@ -72,6 +76,8 @@ def _counted(container: Container, path: Path, description: Description) -> int 
 def describe_signal(summary: dict[str, Any]) -> str:
     if summary["kind"] == "dataset":
         return f"dataset of {listed(summary['variables'] or summary['exact'])}"
+    if summary["kind"] == "scene":
+        return f"scene from {summary['views']} photographs of {format_shape(summary['shape'])}"
     if summary["kind"] == "shape":
         return f"shape of {format_shape(summary['shape'])} cells"
     text = f"{format_shape(summary['shape'])} {summary['dtype']} {summary['kind']}"
@@ -94,6 +100,8 @@ def describe_quality(scores: dict[str, Any]) -> str:
     parts = [form.format(scores[key]) for key, form in forms.items() if scores.get(key) is not None]
     if scores.get("modified"):
         return "not measured, as the weights changed after the fit"
+    if scores.get("kind") == "scene":
+        return f"{parts[0] if parts else 'exact'} on the training views"
     parts = ["exact"] if scores.get("psnr", 0) is None else parts
     if changed := scores.get("extremes_changed"):
         return f"{', '.join(parts)} but for {changed:,} extreme values, which differ"

@@ -19,6 +19,7 @@ from undula.fitting.inputs import Source, read_mask, read_signal, spread_mask
 from undula.fitting.statistics import Statistics
 from undula.formats.datasets import format_of, open_dataset
 from undula.formats.meshes import is_mesh, is_shape
+from undula.formats.scenes import is_scene
 from undula.shapes import score as score_shapes
 from undula.signals import Description, Signal
 from undula.signals.conventions import Packing, variable_signal
@@ -40,6 +41,7 @@ def score(
     Each is an array, a tensor, a mesh, a field or a Hidden Waves image, or a file of one. Only what
     `mask` leaves counts. `model` is the folder of the Hidden Waves model, if it is not bundled.
     Two datasets give the worst of their `variables`, and each one's own scores under that key.
+    A scene is scored on the held-out views of a folder, or on those of a transforms file.
     """
     folder = Path(model) if model else None
     reference, other = without_torch(reference), without_torch(other)
@@ -48,6 +50,16 @@ def score(
         reference = open_stored(Path(reference))
     if _suffix(other) == ".und":
         other = open_stored(Path(other), folder)
+    if is_scene(reference) or "scene" in (
+        getattr(each, "kind", None) for each in (reference, other)
+    ):
+        if not is_scene(reference) or getattr(other, "kind", None) != "scene":
+            raise UndulaError("A scene is scored on its photographs; give their folder, then it.")
+        if any(each is not None for each in (mask, channel_axis, variable)):
+            raise UndulaError("A scene takes no mask, channel axis or variable; leave it out.")
+        from undula.evaluation.scenes import score_scene
+
+        return score_scene(Path(reference), other)
     picked = None if variable is None else parse_names(variable)
     datasets = [isinstance(each, Dataset) or format_of(each, picked) for each in (reference, other)]
     if all(datasets):

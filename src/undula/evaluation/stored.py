@@ -6,17 +6,20 @@ from typing import TYPE_CHECKING, TypeAlias
 from undula.errors import UndulaError, reading
 from undula.fields.dataset import Dataset
 from undula.fields.field import Field, without_torch
-from undula.fields.loading import open_field
+from undula.fields.loading import open_any
 from undula.signals import Grid, Signal
 from undula.storage.container import Container, read_container
 
 if TYPE_CHECKING:
+    from undula.fields.scenes.scene import Scene
     from undula.waves.latent import LatentImage
 
 Stored: TypeAlias = "Field | Dataset | LatentImage"
 
 
-def open_stored(path: Path, model: Path | None = None, names: list[str] | None = None) -> Stored:
+def open_stored(
+    path: Path, model: Path | None = None, names: list[str] | None = None
+) -> "Stored | Scene":
     """With `names`, only those variables of a dataset."""
     stored = from_container(path, read_container(path), model)
     if isinstance(stored, Dataset):
@@ -26,7 +29,7 @@ def open_stored(path: Path, model: Path | None = None, names: list[str] | None =
     return stored
 
 
-def from_container(path: Path, container: Container, model: Path | None = None) -> Stored:
+def from_container(path: Path, container: Container, model: Path | None = None) -> "Stored | Scene":
     if container.kind == "waves":
         from undula.waves.latent import LatentImage
 
@@ -34,7 +37,7 @@ def from_container(path: Path, container: Container, model: Path | None = None) 
             return LatentImage.from_container(container)
     if model:
         raise UndulaError(f"{path} holds a field, which needs no model; leave out --model.")
-    return open_field(path, container)
+    return open_any(path, container)
 
 
 def as_signal(stored: Stored, model: Path | None) -> Signal:

@@ -9,6 +9,7 @@ from undula.files import make_folder
 from undula.formats.datasets import FORMATS, format_of, is_store
 from undula.formats.dicom import series_of
 from undula.formats.meshes import MESH_SUFFIXES
+from undula.formats.scenes import is_scene
 from undula.signals import SUFFIXES, stem
 from undula.signals.registry import is_dicom
 
@@ -19,7 +20,9 @@ def _listed(paths: Paths) -> list[Path]:
     if not paths:
         raise UndulaError("There is no input; give a file or a folder.")
     listed = map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths)
-    return [p.resolve() if p.name in ("", "..") and is_dicom(p) else p for p in listed]
+    return [
+        p.resolve() if p.name in ("", "..") and (is_dicom(p) or is_scene(p)) else p for p in listed
+    ]
 
 
 def check_name(output: Path) -> Path:
@@ -28,17 +31,17 @@ def check_name(output: Path) -> Path:
     return output
 
 
-def _is_folder(path: Path) -> bool:
+def _is_folder(path: Path, scenes: bool = True) -> bool:
     """Whether it is a folder of inputs, and not itself one, as a folder of DICOM alone is."""
-    if not path.is_dir() or is_store(path):
+    if not path.is_dir() or is_store(path) or (scenes and is_scene(path)):
         return False
     return not is_dicom(path) or any(not (i.is_file() and is_dicom(i)) for i in _inputs_in(path))
 
 
-def _inputs_in(folder: Path) -> Iterator[Path]:
+def _inputs_in(folder: Path, scenes: bool = True) -> Iterator[Path]:
     for path in sorted(folder.glob("[!.]*")):
-        if _is_folder(path):
-            yield from () if path.is_symlink() else _inputs_in(path)
+        if _is_folder(path, scenes):
+            yield from () if path.is_symlink() else _inputs_in(path, scenes)
         elif (
             path.is_dir()
             or is_dicom(path)
@@ -55,8 +58,8 @@ def find_inputs(paths: Paths, datasets: bool = True) -> dict[Path, Path]:
     for path in _listed(paths):
         path = path.resolve() if path.name in ("", "..") and is_store(path) else path
         inside = {path: Path(path.name)}
-        if _is_folder(path):
-            inside = {file: file.relative_to(path) for file in _inputs_in(path)}
+        if _is_folder(path, scenes=datasets):
+            inside = {file: file.relative_to(path) for file in _inputs_in(path, scenes=datasets)}
             inside = {file: at for file, at in inside.items() if datasets or not format_of(file)}
             if not inside:
                 raise UndulaError(f"{path} holds no file that Undula reads; give another folder.")
@@ -64,6 +67,10 @@ def find_inputs(paths: Paths, datasets: bool = True) -> dict[Path, Path]:
             name = series_of(file) if file.is_file() and is_dicom(file) else file.name
             found.setdefault(file.parent.resolve() / name, (file, relative))
     return dict(found.values())
+
+
+def _stem(source: Path) -> str:
+    return source.name if source.is_dir() and is_scene(source) else stem(source)
 
 
 def plan_outputs(paths: Paths, output: Path | None, mask: object) -> dict[Path, Path]:
@@ -77,7 +84,7 @@ def plan_outputs(paths: Paths, output: Path | None, mask: object) -> dict[Path, 
     if output and not output.is_dir() and (output.exists() or output.suffix.lower() == ".und"):
         raise UndulaError(f"{output} cannot hold several fields; give a folder with -o.")
     outputs = {
-        source: (output / relative if output else source).with_name(stem(source) + ".und")
+        source: (output / relative if output else source).with_name(_stem(source) + ".und")
         for source, relative in inputs.items()
         if source.resolve() != mask
     }

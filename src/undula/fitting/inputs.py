@@ -13,7 +13,7 @@ from undula.errors import UndulaError
 from undula.fields.dataset import Dataset
 from undula.fields.field import Field
 from undula.fields.grids import format_shape
-from undula.fields.loading import open_field
+from undula.fields.loading import open_any
 from undula.fitting.checkpoint import Checkpoint
 from undula.fitting.driver import Fit, Progress, choose_threads, complete
 from undula.fitting.labels import LabelFit, exactness
@@ -34,6 +34,7 @@ from undula.signals.datasets import Tree, listed
 from undula.storage.container import read_container
 
 if TYPE_CHECKING:
+    from undula.fields.scenes.scene import Scene
     from undula.fitting.scattered import PointInput
     from undula.fitting.shapes.objective import ShapeInput
     from undula.processes import Processes
@@ -144,10 +145,12 @@ class SignalInput:
 Input: TypeAlias = "SignalInput | PointInput | ShapeInput"
 
 
-def finished_field(path: Path, fingerprint: str, options: FitOptions) -> Field | Dataset | None:
+def finished_field(
+    path: Path, fingerprint: str, options: FitOptions
+) -> "Field | Dataset | Scene | None":
     """The field at `path`, if it is a completed fit of the same input and options."""
     try:
-        field = open_field(path, read_container(path))
+        field = open_any(path, read_container(path))
     except UndulaError:
         return None
     same = [field.report.get(key) for key in ("fingerprint", "options", "interrupted")]

@@ -75,7 +75,7 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
-def entry_point(function: Any) -> Callable[..., Any]:
+def entry_point(function: Any, what: str = "series") -> Callable[..., Any]:
     """A routine that Python can call, compiled for the types of its first call."""
     lock, kernels = threading.Lock(), list[Any]()
 
@@ -84,7 +84,7 @@ def entry_point(function: Any) -> Callable[..., Any]:
             with lock:
                 if not kernels:
                     types = map(typeof, arguments)
-                    kernels.append(compile_kernel("series", function, *types, _nrt=False))
+                    kernels.append(compile_kernel(what, function, *types, _nrt=False))
         return kernels[0](*arguments)
 
     return call

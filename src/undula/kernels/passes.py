@@ -32,7 +32,7 @@ def fill_bases(layers: Any, first: int, angles: np.ndarray, picks: np.ndarray, g
 
 
 @routine
-def _activate(angles: Matrix, sines: Matrix) -> None:
+def activate(angles: Matrix, sines: Matrix) -> None:
     """Write the sines, and leave the cosines in place of the angles."""
     source, out = row(angles, 0), row(sines, 0)
     count, stride = padded(angles.columns, LANES), angles.stride
@@ -53,8 +53,8 @@ def forward(layers: Any, axes: int, split: int) -> None:
     if split == 0:
         for feature in range(by_row.output.rows):
             store(row(by_row.output, feature), 0, splat(0.0))
-    _activate(by_row.output, by_row.sine)
-    _activate(by_lane.output, by_lane.sine)
+    activate(by_row.output, by_row.sine)
+    activate(by_lane.output, by_lane.sine)
 
     # The angle sum formulas give each point's sine and cosine in four operations.
     rows, lanes = by_row.output.columns, by_lane.output.columns
@@ -73,7 +73,7 @@ def forward(layers: Any, axes: int, split: int) -> None:
         layer = layers[index]
         at_b(layer.output, layer.weight, layer.input, SET)
         if index < len(layers) - 2:
-            _activate(layer.output, layers[index + 1].input)
+            activate(layer.output, layers[index + 1].input)
 
 
 @routine

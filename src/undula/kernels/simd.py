@@ -206,30 +206,50 @@ _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float's low 
 _PI_HIGH = 3.140625  # Few enough bits that its multiples are exact.
 
 
+def _constant(value: float) -> ir.Value:
+    return ir.Constant(_FLOATS, [float(np.float32(value))] * LANES)
+
+
+def _horner(builder: ir.IRBuilder, coefficients: list[float], x: ir.Value) -> ir.Value:
+    value = _constant(coefficients[0])
+    for coefficient in coefficients[1:]:
+        value = call(builder, "fmuladd", value, x, _constant(coefficient))
+    return value
+
+
 @intrinsic
 def sincos(_: Any, angle: Any) -> Typed:
     """Sine and cosine to about 2e-7: take off whole half-turns, and flip the sign for each."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        def constant(value: float) -> ir.Value:
-            return ir.Constant(_FLOATS, [float(np.float32(value))] * LANES)
-
-        def horner(coefficients: list[float]) -> ir.Value:
-            value = constant(coefficients[0])
-            for coefficient in coefficients[1:]:
-                value = call(builder, "fmuladd", value, square, constant(coefficient))
-            return value
-
         def signed(value: ir.Value) -> ir.Value:
             return builder.bitcast(builder.xor(builder.bitcast(value, _INTS), sign), _FLOATS)
 
-        shifted = call(builder, "fmuladd", args[0], constant(1 / math.pi), constant(_ROUNDER))
-        turns = builder.fsub(shifted, constant(_ROUNDER))
+        shifted = call(builder, "fmuladd", args[0], _constant(1 / math.pi), _constant(_ROUNDER))
+        turns = builder.fsub(shifted, _constant(_ROUNDER))
         sign = builder.shl(builder.bitcast(shifted, _INTS), ir.Constant(_INTS, [31] * LANES))
-        rest = call(builder, "fmuladd", turns, constant(-_PI_HIGH), args[0])
-        rest = call(builder, "fmuladd", turns, constant(_PI_HIGH - math.pi), rest)
+        rest = call(builder, "fmuladd", turns, _constant(-_PI_HIGH), args[0])
+        rest = call(builder, "fmuladd", turns, _constant(_PI_HIGH - math.pi), rest)
         square = builder.fmul(rest, rest)
-        pair = signed(builder.fmul(horner(_SINE), rest)), signed(horner(_COSINE))
+        sine, cosine = _horner(builder, _SINE, square), _horner(builder, _COSINE, square)
+        pair = signed(builder.fmul(sine, rest)), signed(cosine)
         return context.make_tuple(builder, signature.return_type, pair)
 
     return types.UniTuple(_vector, 2)(angle), generate
+
+
+@intrinsic
+def exp(_: Any, power: Any) -> Typed:
+    """Of powers clamped to +-20, to about 3e-6: take off whole octaves, which are the exponent."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        clamped = call(builder, "minnum", args[0], _constant(20))
+        clamped = call(builder, "maxnum", clamped, _constant(-20))
+        shifted = call(builder, "fmuladd", clamped, _constant(1 / math.log(2)), _constant(_ROUNDER))
+        octaves = builder.fsub(shifted, _constant(_ROUNDER))
+        rest = call(builder, "fmuladd", octaves, _constant(-math.log(2)), clamped)
+        value = _horner(builder, [1 / math.factorial(n) for n in range(5, -1, -1)], rest)
+        exponent = builder.shl(builder.bitcast(shifted, _INTS), ir.Constant(_INTS, [23] * LANES))
+        return builder.bitcast(builder.add(builder.bitcast(value, _INTS), exponent), _FLOATS)
+
+    return _vector(power), generate

@@ -80,12 +80,14 @@ class Field(nn.Module):
         return sorted({*super().__dir__(), *(n for n in dir(self._fitted) if n[0] != "_")})
 
 
-def with_torch(fitted: field.Field | Dataset) -> Any:
-    """A field as a module, or a dataset whose fields are modules."""
-    return fitted.map(Field) if isinstance(fitted, Dataset) else Field(fitted)
+def with_torch(fitted: Any) -> Any:
+    """A field as a module, or a dataset whose fields are modules. A scene stays as it is."""
+    if isinstance(fitted, Dataset):
+        return fitted.map(Field)
+    return Field(fitted) if isinstance(fitted, field.Field) else fitted
 
 
-def load(path: str | os.PathLike[str]) -> Field | Dataset:
+def load(path: str | os.PathLike[str]) -> Any:
     """Open a field that `save` or `undula fit` wrote. Loading runs no code from the file."""
     fitted = loading.open(path)
     if (

@@ -1,0 +1,129 @@
+"""A scene's training set: its photographs' pixels as rays, drawn more often where they are hard."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from undula.errors import UndulaError
+from undula.fields.rendering import in_parallel
+from undula.formats.scenes import Frame
+from undula.geometry.cameras import Camera, Lens, focus
+
+MOST_PIXELS = 1 << 27
+"""Larger sets are scaled down: a CPU could not visit each pixel once."""
+RUN = 8
+"""Pixels in a row that share an estimate of their error."""
+EVEN = 0.3
+"""The odds that every pixel has, beside those from its error, which average 1."""
+CORRECTION = 0.7
+"""At 1, weights would undo the odds. A little less leaves some emphasis on hard pixels."""
+FAR = 100
+"""Times the cameras' usual distance from their middle. A camera beyond it was posed wrongly."""
+
+
+class Rays(NamedTuple):
+    origins: np.ndarray
+    directions: np.ndarray
+    targets: np.ndarray
+    """float32 (n, 4): premultiplied colour and opacity, from 0 to 1."""
+
+
+class Photographs:
+    def __init__(self, frames: Sequence[Frame], threads: int) -> None:
+        read = in_parallel(lambda frame: _read(frame, MOST_PIXELS / len(frames)), frames, threads)
+        self.cameras, images, masks = map(list, zip(*read, strict=True))
+        _check_positions(frames, self.cameras)
+        self.centre, self.radius = focus(self.cameras)
+        self.starts = np.cumsum([0, *(math.prod(camera.shape) for camera in self.cameras)])
+        self.pixels = np.concatenate([image.reshape(-1, 4) for image in images])
+        self.measured = np.concatenate([mask.ravel() for mask in masks])
+        if not (self.pixels[:, 3] * self.measured).any():
+            raise UndulaError(
+                f"The images of {frames[0].file} are all clear or masked; give others."
+            )
+        self.alpha = bool(self.pixels[:, 3].min() < 255)
+        self.backdrop = None if self.alpha else _backdrop(images)
+        """The plain colour behind the subject, if it has one, as renderings often do."""
+        self._poses = np.array([camera.pose[:3] for camera in self.cameras])
+        self._lenses = np.array([camera.lens for camera in self.cameras], float)
+        digest = hashlib.sha256()
+        for array in (self._poses, self._lenses, self.pixels, self.measured):
+            digest.update(array.data)
+        self.fingerprint = digest.hexdigest()[:24]
+        self._errors = np.full(-(-len(self.pixels) // RUN), np.nan, np.float32)
+        self.error = 0.1
+        """The mean squared error lately, over all pixels alike."""
+        self.reweigh()
+
+    @property
+    def background(self) -> list[float] | None:
+        """For a view to show where it sees nothing."""
+        if self.alpha:
+            return None
+        colour = self.pixels[::97, :3].mean(0) / 255 if self.backdrop is None else self.backdrop
+        return colour.round(4).tolist()
+
+    def rays(self, pixels: np.ndarray) -> Rays:
+        frames = self.starts.searchsorted(pixels, "right") - 1
+        poses, lens = self._poses[frames], Lens(*self._lenses[0].tolist())
+        if (self._lenses != self._lenses[0]).any():
+            lens = Lens(*self._lenses[frames].T)
+        rows, columns = np.divmod(pixels - self.starts[frames], np.int64(lens.w))
+        directions = np.einsum("nij,nj->ni", poses[..., :3], lens.directions(columns, rows))
+        targets = self.pixels[pixels] * np.float32(1 / 255)
+        targets[:, :3] *= targets[:, 3:]
+        return Rays(poses[..., 3], directions, targets)
+
+    def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Pixels in their order, and the weights that make up for how often each is drawn."""
+        strata = (np.arange(count) + random.random(count)) * (self._sums[-1] / count)
+        runs = self._sums.searchsorted(strata).clip(None, len(self._sums) - 1)
+        pixels = (runs * RUN + random.integers(0, RUN, count)).clip(None, len(self.pixels) - 1)
+        return pixels, self.measured[pixels] * self._odds[runs] ** -CORRECTION
+
+    def note(self, pixels: np.ndarray, errors: np.ndarray) -> None:
+        known, errors = self._errors[runs := pixels // RUN], errors * self.measured[pixels]
+        self.error += (float(np.average(errors, weights=1 / self._odds[runs])) - self.error) * 0.1
+        self._errors[runs] = np.where(np.isnan(known), errors, known + (errors - known) * 0.4)
+
+    def reweigh(self) -> None:
+        """Draw in proportion to the root of the error, which minimises the gradient's variance."""
+        roots = np.sqrt(self._errors)
+        known = ~np.isnan(roots)
+        mean = roots[known].mean() + 1e-6 if known.any() else 1
+        odds = np.where(known, roots / mean, 1).clip(None, 8) + EVEN
+        self._odds = odds / odds.mean()
+        self._sums = self._odds.cumsum(dtype=np.float64)
+
+
+def _read(frame: Frame, most: float) -> tuple[Camera, np.ndarray, np.ndarray]:
+    """Its camera, its pixels, and which of them count."""
+    image = frame.photograph()
+    camera = frame.camera(image.shape[:2])
+    if (scale := math.sqrt(most / math.prod(camera.shape))) < 1:
+        camera = camera.resized(*(max(round(scale * size), 1) for size in camera.shape))
+        image = np.asarray(Image.fromarray(image).resize(camera.shape[::-1], Image.Resampling.BOX))
+    return camera, image, frame.mask(camera.shape)
+
+
+def _check_positions(frames: Sequence[Frame], cameras: Sequence[Camera]) -> None:
+    positions = np.array([camera.position for camera in cameras])
+    distances = np.linalg.norm(positions - np.median(positions, 0), axis=1)
+    if distances.max() > FAR * np.percentile(distances, 75, method="lower") > 0:
+        raise UndulaError(
+            f"{frames[distances.argmax()]} has a camera over {FAR} times as far out as the others; "
+            "correct its pose or remove the frame."
+        )
+
+
+def _backdrop(images: Sequence[np.ndarray]) -> np.ndarray | None:
+    edges = [
+        edge for image in images for edge in (*image[[0, -1]], *image[:, [0, -1]].swapaxes(0, 1))
+    ]
+    colours = np.concatenate(edges)[:, :3]
+    usual = np.median(colours, 0)
+    return usual / 255 if (np.abs(colours - usual).max(1) <= 2).mean() > 0.6 else None

@@ -1,0 +1,122 @@
+"""Fitting, scoring and rendering a scene, judged against the ball that was photographed."""
+
+import shutil
+
+import av
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+from skimage.metrics import peak_signal_noise_ratio
+
+import undula
+
+
+def over_white(pixels):
+    alpha = pixels[..., 3:] / 255
+    return np.rint(pixels[..., :3] * alpha + 255 * (1 - alpha)).astype(np.uint8)
+
+
+def test_held_out_views_are_rendered_and_scored(ball, fitted, cli, tmp_path):
+    cameras = ball.folder / "transforms_test.json"
+    assert cli("render", fitted, "--cameras", cameras, "-o", tmp_path / "views").status == 0
+    scores = [
+        peak_signal_noise_ratio(
+            over_white(np.array(Image.open(ball.folder / "test" / path.name))),
+            over_white(np.array(Image.open(path))),
+        )
+        for path in sorted((tmp_path / "views").iterdir())
+    ]
+    (result,) = cli("score", ball.folder, fitted, "--json").results
+    assert [view["name"] for view in result["views"]] == ["test/r_0", "test/r_1", "test/r_2"]
+    assert result["psnr"] == pytest.approx(np.mean(scores), abs=0.15)
+    assert min(scores) > 32
+
+
+def test_depth_is_along_the_axis_in_the_poses_units(ball, fitted, cli, tmp_path):
+    cameras = ball.folder / "transforms_test.json"
+    cli("render", fitted, "--cameras", cameras, "--depth", "-o", tmp_path)
+    truth, _ = ball.see(undula.open(fitted).read_cameras(cameras)[1].pose)
+    depth = np.load(tmp_path / "r_1.npy")
+    assert (np.isnan(depth) == np.isnan(truth)).mean() > 0.98
+    assert np.nanmedian(np.abs(depth - truth)) < 0.3  # A pixel and a half.
+
+
+def test_the_mesh_is_the_ball(ball, fitted, cli, tmp_path):
+    assert cli("render", fitted, "-o", tmp_path / "ball.ply", "--resolution", 32).status == 0
+    mesh = trimesh.load(tmp_path / "ball.ply")
+    assert mesh.is_watertight
+    np.testing.assert_allclose(mesh.center_mass, ball.centre, atol=0.1)
+    assert (mesh.volume / (4 / 3 * np.pi)) ** (1 / 3) == pytest.approx(ball.radius, rel=0.08)
+
+
+def test_the_orbit_is_a_video_of_the_subject(fitted, cli, tmp_path):
+    assert cli("render", fitted, "-o", tmp_path / "a.mp4", "--frames", 6, "--scale", 2).status == 0
+    with av.open(str(tmp_path / "a.mp4")) as video:
+        frames = np.array([frame.to_ndarray(format="rgb24") for frame in video.decode()], int)
+    assert frames.shape == (6, 64, 80, 3)
+    assert frames[:, 0, 0].min() > 245 > frames[:, 32, 40].max()
+    assert np.abs(frames[0, 32, 40] - frames[3, 32, 40]).max() > 30
+
+
+def test_views_replace_neither_other_files_nor_the_photographs(ball, fitted, cli, tmp_path):
+    folder = shutil.copytree(ball.folder, tmp_path / "ball")
+    render = "render", fitted, "--cameras", folder / "transforms_test.json", "-o"
+    assert "is an input" in cli(*render, folder / "test", "--force").err
+    assert "already exists" in cli(*render, folder / "train").err
+    assert cli(*render, folder / "train", "--force").status == 0
+    assert len(list((folder / "train").iterdir())) == 30
+    assert "cannot hold 3 views" in cli(*render, tmp_path / "one.png").err
+
+
+def test_info_describes_it_and_a_finished_fit_is_not_repeated(ball, fitted, cli):
+    text = cli("info", fitted).out
+    assert "scene from 30 photographs of 32x40" in text
+    assert "on the training views" in text
+    assert "already fitted" in cli("fit", ball.folder, "--epochs", 12).out
+
+
+def test_saving_an_opened_scene_gives_the_same_bytes(fitted, tmp_path):
+    undula.open(fitted).save(tmp_path / "again.und")
+    assert (tmp_path / "again.und").read_bytes() == fitted.read_bytes()
+
+
+def test_the_threads_change_no_byte(ball, tmp_path):
+    for threads in (1, 3):
+        undula.fit_files(ball.folder, tmp_path / f"{threads}.und", epochs=3, threads=threads)
+    assert (tmp_path / "1.und").read_bytes() == (tmp_path / "3.und").read_bytes()
+
+
+def test_opaque_photographs_fit_within_a_size(ball, tmp_path):
+    folder, file = ball.write(tmp_path / "white", over_white), tmp_path / "white.und"
+    scene = undula.fit(folder, output=file, epochs=10, size="40kB", threads=1)
+    assert 30_000 < file.stat().st_size <= 40_000
+    assert undula.score(folder, file)["psnr"] > 28
+    assert scene.render(scene.cameras[0])[0, 0].tolist() == [255, 255, 255]
+
+
+@pytest.mark.parametrize("after", [0, 0.3])
+def test_ctrl_c_saves_the_scene_so_far(ball, tmp_path, after):
+    def progress(status):
+        if status.done >= after:
+            raise KeyboardInterrupt
+
+    with pytest.raises(undula.Interrupted) as caught:
+        undula.fit(ball.folder, output=tmp_path / "a.und", epochs=12, progress=progress)
+    assert undula.open(tmp_path / "a.und").report["interrupted"]
+    assert undula.score(ball.folder, caught.value.field)["psnr"] > (22 if after else 5)
+
+
+def test_requests_that_do_not_suit_a_scene_are_refused(ball, fitted, cli, tmp_path):
+    (points := tmp_path / "points.csv").write_text("x,y,z\n0,0,0\n")
+    fit = "fit", ball.folder, "-o", tmp_path / "a.und"
+    for arguments, cause in [
+        ((*fit, "--psnr", 30), "psnr does not apply"),
+        ((*fit, "--size", "2kB"), "needs at least"),
+        (("score", ball.folder / "test/r_0.png", fitted), "scored on its photographs"),
+        (("render", fitted, "-o", tmp_path / "a.png", "--region", "0:4,0:4"), "no region"),
+        (("render", fitted, "-o", tmp_path / "a.png", "--depth"), "float32"),
+        (("sample", fitted, points, "-o", tmp_path / "a.csv"), "holds a scene"),
+    ]:
+        done = cli(*arguments)
+        assert (done.status, cause in done.err) == (2, True), done.err
