@@ -15,6 +15,8 @@ from undula.fields.pyramid import PADDING, Pyramid
 
 Lines = Sequence[np.ndarray]
 """Ascending index coordinates along each axis. The lattice is their product."""
+SIDE = 64
+"""Of the blocks that are tested for inside. On smaller ones, Python takes most of the time."""
 
 
 class Sampler:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from undula import signals
 from undula.blas import one_blas_thread
 from undula.errors import UndulaError
 from undula.fields.arrays import Array, cast, like, namespace
-from undula.fields.distances import Sampler
+from undula.fields.distances import SIDE, Sampler
 from undula.fields.field import Field, Outputs
 from undula.fields.frame import Frame
 from undula.fields.grids import Region, View
@@ -22,6 +23,7 @@ from undula.fields.networks import Networks
 from undula.fields.orders import Orders, axes_of, degree_of, of_degree
 from undula.fields.pyramid import Pyramid
 from undula.fields.rendering import default_threads
+from undula.fields.signed_distance import SignedDistance
 from undula.formats import surfaces
 from undula.geometry.extraction import Surface, extract
 from undula.geometry.mesh import Mesh
@@ -35,10 +37,9 @@ SOFTNESS = 0.5
 """Occupancy is the logistic function of the distance over this many cells."""
 COARSE = 2.5
 """In cells. On longer edges than this, interpolation does not find the surface."""
-SIDE = 64
-"""Of the blocks that are tested for inside. On smaller ones, Python takes most of the time."""
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 SURFACE_SUFFIXES = (*_PICTURES, *surfaces.WRITERS)
+_DISTANCES: WeakKeyDictionary[Model, SignedDistance] = WeakKeyDictionary()
 
 
 def shape_frame(grid: Grid, offset: float = 0, scale: float = 1) -> Frame:
@@ -114,6 +115,23 @@ class ShapeField(Field, kind="shape"):
             return odds * occupancy * occupancy * inner if along else occupancy
 
         return xp.stack([derivative(order) for order in orders], 1)
+
+    def distance(self, points: Any) -> np.ndarray:
+        """(...): from the surface, in the source's units, negative inside. It holds anywhere."""
+        return self.distance_and_gradient(points)[..., 0].copy()
+
+    def normal(self, points: Any) -> np.ndarray:
+        """(..., 3): the distance's gradient at unit length. On the surface, it faces outward."""
+        gradient = self.distance_and_gradient(points)[..., 1:]
+        return gradient / np.linalg.norm(gradient, axis=-1, keepdims=True).clip(1e-12)
+
+    def distance_and_gradient(self, points: Any) -> np.ndarray:
+        """(..., 4), in one pass. The first call derives the distances from the stored surface."""
+        points, grid = self._real(points), self.grid
+        if self.model not in _DISTANCES:
+            _DISTANCES[self.model] = SignedDistance(Sampler(self.frame, self.model), grid.shape)
+        found = _DISTANCES[self.model](points.reshape(-1, 3), np.array(grid.origin), grid.step[0])
+        return found.reshape(*points.shape[:-1], 4)
 
     def voxels(self, grid: Grid | None = None, threads: int | None = None) -> Voxels:
         """Which cells of a grid, in index coordinates, have their centres inside."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from undula.kernels.compiling import entry_point
-from undula.kernels.simd import inlined, pointer, routine
+from undula.kernels.simd import inlined, pointer, prefetch, routine
 
 SIDE, VOLUME = 8, 512
 LOW, HIGH = 0, 1
@@ -63,12 +63,20 @@ def _line(grid: Any, x: int, y: int, z: int) -> Any:
     index, values = grid[0], pointer(grid[1])
     at = address(index, x, y, z)
     if 0 < at & 7 < 7:
-        return values[at - 1], values[at], values[at + 1]
+        return _row(values, at)
     return values[address(index, x, y, z - 1)], values[at], values[address(index, x, y, z + 1)]
 
 
 @inlined
+def _row(values: Any, at: int) -> Any:
+    return values[at - 1], values[at], values[at + 1]
+
+
+@inlined
 def _plane(grid: Any, x: int, y: int, z: int) -> Any:
+    at, values = address(grid[0], x, y, z), pointer(grid[1])
+    if 0 < at & 7 < 7 and 0 < at >> 3 & 7 < 7:
+        return _row(values, at - SIDE), _row(values, at), _row(values, at + SIDE)
     return _line(grid, x, y - 1, z), _line(grid, x, y, z), _line(grid, x, y + 1, z)
 
 
@@ -269,40 +277,56 @@ def sign_roots(grid: Any, voxels: Any, spacing: int, first: int, doubt: float) -
             brick[m] = root if (brick[m] > 0 if root < doubt else inside) else -root
 
 
+@inlined
+def _located(points: Any, n: int, first: int, scale: float) -> Any:
+    x, y, z = points[3 * n] - first, points[3 * n + 1] - first, points[3 * n + 2] - first
+    return x * scale, y * scale, z * scale
+
+
+@inlined
+def _nearest_node(point: Any) -> Any:
+    """Rounding towards zero does no harm, as negative nodes are clamped."""
+    return np.int64(point[0] + 0.5), np.int64(point[1] + 0.5), np.int64(point[2] + 0.5)
+
+
 @entry_point
-def blend(grid: Any, points: Any, spacing: float, first: int, fade: float, state: Any) -> int:
-    """Add one level of distances to `state` (n, 8), and return how many points want a coarser one.
+def blend(grid: Any, points: Any, spacing: float, first: int, fade: float, work: Any) -> int:
+    """Add one level of distances to some points' `state`, and keep those that want a coarser one.
 
     A row has the distance so far with its gradient, then the weight that is left with its gradient.
     This level's weight falls to zero where its value, in nodes, goes from `fade` to one more.
     """
-    left, scale = 0, 1 / spacing
-    for n in range(len(points)):
-        if not state[n, 4]:
-            continue
-        (x, u), (y, v), (z, w) = (
-            _nearest((points[n, 0] - first) * scale),
-            _nearest((points[n, 1] - first) * scale),
-            _nearest((points[n, 2] - first) * scale),
-        )
-        if abs(pointer(grid[1])[address(grid[0], x, y, z)]) > fade + 1.9:
+    (states, lists, count), scale, left, found = work, 1 / spacing, 0, 0
+    values, flat, active, near = pointer(grid[1]), pointer(points), pointer(lists[0]), pointer(lists[1])
+    for place in range(count):  # Without a branch, so that the loads overlap.
+        n = active[left] = near[found] = active[place]
+        x, y, z = _nearest_node(_located(flat, n, first, scale))
+        reached = address(grid[0], x, y, z) >= 2 * VOLUME
+        left, found = left + (not reached), found + reached
+    for place in range(found):
+        x, y, z = _nearest_node(_located(flat, near[min(place + 6, found - 1)], first, scale))
+        for i in range(-1, 2):
+            prefetch(values, address(grid[0], x + i, y - 1, z - 1))
+            prefetch(values, address(grid[0], x + i, y + 1, z + 1))
+        n = active[left] = near[place]
+        point, state = _located(flat, n, first, scale), pointer(states[n])
+        (x, u), (y, v), (z, w) = _nearest(point[0]), _nearest(point[1]), _nearest(point[2])
+        if abs(values[address(grid[0], x, y, z)]) > fade + 1.9:
             left += 1
             continue
         cube, a, b, c = _cube(grid, x, y, z), _basis(u, 0), _basis(v, 0), _basis(w, 0)
-        value, weight = _over_cube(cube, a, b, c), state[n, 4]
+        value, weight = _over_cube(cube, a, b, c), state[4]
         slopes = (
             _over_cube(cube, _basis(u, 1), b, c),
             _over_cube(cube, a, _basis(v, 1), c),
             _over_cube(cube, a, b, _basis(w, 1)),
         )
         t = min(max(abs(value) - fade, 0.0), 1.0)
-        passed, rate = t * t * (3 - 2 * t), 6 * t * (1 - t) * np.sign(value) * scale
+        passed, rate = t * t * (3 - 2 * t), np.copysign(6 * t * (1 - t) * scale, value)
         for axis in range(3):
-            before = state[n, 5 + axis]
-            state[n, 5 + axis] = after = before * passed + weight * rate * slopes[axis]
-            state[n, 1 + axis] += (before - after) * value * spacing
-            state[n, 1 + axis] += weight * (1 - passed) * slopes[axis]
-        state[n, 0] += weight * (1 - passed) * value * spacing
-        state[n, 4] = weight * passed
+            before = state[5 + axis]
+            state[5 + axis] = after = before * passed + weight * rate * slopes[axis]
+            state[1 + axis] += (before - after) * value * spacing + weight * (1 - passed) * slopes[axis]
+        state[0], state[4] = state[0] + weight * (1 - passed) * value * spacing, weight * passed
         left += t > 0
     return left

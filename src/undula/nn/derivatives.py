@@ -70,7 +70,7 @@ def _array(tensor: Tensor) -> np.ndarray:
     return tensor.numpy(force=True).astype(np.float64, copy=False)
 
 
-def _with_weights(model: Part, tensor: Tensor) -> Part:
+def with_weights(model: Part, tensor: Tensor) -> Part:
     """Weights are compared whole, as a write through `.data` leaves no other trace."""
     weights = tensor.float().numpy(force=True)
     known, current = _LATEST.get(model) or (model.weights, model)
@@ -93,7 +93,7 @@ class _ByIndices(torch.autograd.Function):
     @staticmethod
     def forward(*inputs: Any) -> Tensor:
         indices, weights, _, query = inputs
-        found = _with_weights(query.model, weights).derivatives(_array(indices), query.orders)
+        found = with_weights(query.model, weights).derivatives(_array(indices), query.orders)
         return torch.from_numpy(found).to(query.dtype).to(weights.device)
 
     @staticmethod
@@ -156,7 +156,7 @@ class _WeightGradient(torch.autograd.Function):
     @staticmethod
     def forward(*inputs: Any) -> Tensor:
         indices, weights, given, query = inputs
-        model = _with_weights(query.model, weights)
+        model = with_weights(query.model, weights)
         found = model.weight_gradient(_array(indices), query.orders, _array(given))
         return torch.from_numpy(found).to(weights.dtype).to(weights.device)
 

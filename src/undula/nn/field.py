@@ -1,5 +1,6 @@
 """A field as a PyTorch module."""
 
+import copy
 import os
 from functools import partial
 from typing import Any
@@ -8,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from undula.errors import UndulaError
 from undula.fields import field, loading
 from undula.fields.dataset import Dataset
 from undula.kernels import fused
-from undula.nn.derivatives import outputs
+from undula.nn.derivatives import outputs, with_weights
 from undula.nn.devices import in_turn
+from undula.nn.distances import Distance
 from undula.nn.modules import Modules, flat_state
 
 
@@ -46,11 +49,32 @@ class Field(nn.Module):
         """(..., channels, axes, axes), in one pass. It is differentiable too."""
         return self._query(points, 2)
 
-    def _query(self, points: Tensor | np.ndarray, degree: int) -> Tensor:
+    def distance(self, points: Tensor | np.ndarray) -> Tensor:
+        """Of a shape: (...), negative inside. It is differentiable in the points alone."""
+        return self.distance_and_gradient(points)[..., 0]
+
+    def normal(self, points: Tensor | np.ndarray) -> Tensor:
+        """Of a shape: (..., 3), the distance's gradient at unit length."""
+        return nn.functional.normalize(self.distance_and_gradient(points)[..., 1:], dim=-1)
+
+    def distance_and_gradient(self, points: Tensor | np.ndarray) -> Tensor:
+        """Of a shape: (..., 4), in one pass."""
+        shape: Any = copy.copy(self._fitted)
+        if shape.kind != "shape":
+            raise UndulaError("Only a shape has a distance; fit a mesh, or give a volume an iou.")
+        with in_turn(device := next(self.parameters()).device):
+            shape.model, points = with_weights(shape.model, self._flat()), self._checked(points)
+            jet, gap = shape.distance_and_gradient, shape.grid.step[0] / 1000
+            return Distance.apply(points, jet, gap).to(device)
+
+    def _checked(self, points: Tensor | np.ndarray) -> Tensor:
         if not isinstance(points, Tensor):  # Python's floats are float64, and stay so.
             points = torch.tensor(np.ascontiguousarray(points).reshape(np.shape(points)))
         self._fitted.check_points(points.shape, points.is_complex())
-        device = next(self.parameters()).device
+        return points
+
+    def _query(self, points: Tensor | np.ndarray, degree: int) -> Tensor:
+        points, device = self._checked(points), next(self.parameters()).device
         # Past 2^24 samples, float32 cannot tell neighbouring indices apart. MPS has nothing wider.
         exact = torch.float32 if device.type == "mps" else torch.float64
         with in_turn(device):
