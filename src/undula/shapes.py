@@ -11,7 +11,9 @@ from undula.fields import loading
 from undula.fields.field import Field, without_torch
 from undula.fields.grids import View, format_shape
 from undula.fields.shape import ShapeField
+from undula.formats.materials import unit_colours
 from undula.formats.meshes import read_shape
+from undula.geometry.clouds import reconstruct
 from undula.geometry.extraction import surface_of_grid
 from undula.geometry.mesh import Mesh, place
 from undula.geometry.narrow_band import coverage
@@ -58,6 +60,19 @@ def preview(
     The y axis is up, and angles are in degrees. Equal `bounds` (2, 3) give equal framing.
     """
     return shade(_mesh(_open(shape)), size, azimuth, elevation, bounds)
+
+
+def from_points(points: Any, normals: Any, colours: Any = None) -> Mesh:
+    """A closed mesh through points with outward normals, each (n, 3), to give to `undula.fit`.
+
+    Colours are sRGB, as bytes or from 0 to 1.
+    """
+    arrays = [np.asarray(each) for each in (points, normals, colours) if each is not None]
+    if any(each.shape != (len(arrays[0]), 3) for each in arrays):
+        shapes = ", ".join(str(each.shape) for each in arrays)
+        raise UndulaError(f"The arrays have the shapes {shapes}; give each as (points, 3).")
+    own = None if colours is None else unit_colours(arrays[2])
+    return reconstruct(arrays[0].astype(float), arrays[1].astype(float), own)
 
 
 def chamfer(first: Mesh, second: Mesh) -> float:

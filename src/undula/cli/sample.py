@@ -34,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from undula.fields import loading
     from undula.fields.dataset import Dataset
+    from undula.fields.shape import ShapeField
     from undula.formats.tables import TABLE_SUFFIXES, numbers, read_table, write_table
 
     if args.output.suffix.lower() not in TABLE_SUFFIXES:
@@ -52,6 +53,14 @@ def run(args: argparse.Namespace) -> int:
         if args.gradient:
             names = (f"d({channel})/d({axis})" for channel in channels for axis in axes)
             added |= zip(names, field.gradient(points).reshape(len(points), -1).T, strict=True)
+        if isinstance(field, ShapeField):
+            (name,), (distances, *slopes) = (
+                _free(["distance"], table),
+                field.distance_and_gradient(points).T,
+            )
+            added[name] = distances
+            if args.gradient:
+                added |= zip((f"d({name})/d({axis})" for axis in axes), slopes, strict=True)
         added = _real(added)
         if taken := [name for name in added if name in table]:
             raise UndulaError(f"{args.points} already has a column {taken[0]}; rename it.")
@@ -101,6 +110,10 @@ def _channels(field: "Field", table: "DataFrame") -> list[str]:
         names = ["occupancy"]
     elif not names or len(names) != count:
         names = ["value"] if count == 1 else [f"value{n}" for n in range(count)]
+    return _free(names, table)
+
+
+def _free(names: list[str], table: "DataFrame") -> list[str]:
     return [f"{name}_field" if name in table else name for name in names]
 
 

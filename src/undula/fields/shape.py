@@ -14,6 +14,7 @@ from undula import signals
 from undula.blas import one_blas_thread
 from undula.errors import UndulaError
 from undula.fields.arrays import Array, cast, like, namespace
+from undula.fields.colours import Colours
 from undula.fields.distances import SIDE, Sampler
 from undula.fields.field import Field, Outputs
 from undula.fields.frame import Frame
@@ -27,6 +28,7 @@ from undula.fields.signed_distance import SignedDistance
 from undula.formats import surfaces
 from undula.geometry.extraction import Surface, extract
 from undula.geometry.mesh import Mesh
+from undula.geometry.paint import Paint
 from undula.geometry.shading import shade
 from undula.geometry.voxels import Voxels
 from undula.signals import Description, Grid
@@ -75,16 +77,16 @@ class ShapeField(Field, kind="shape"):
 
     model: Networks | Pyramid
 
-    def __init__(self, frame: Frame, model: Model) -> None:
+    def __init__(self, frame: Frame, model: Model, colours: Colours | None = None) -> None:
         super().__init__(frame, model)
-        self.kind = "shape"
+        self.kind, self._colours = "shape", colours
 
     @classmethod
-    def from_occupancy(cls, inner: Field, grid: Grid) -> Self:
+    def from_occupancy(cls, inner: Field, grid: Grid, colours: Colours | None) -> Self:
         """From a field that was fitted to zeros and ones. Its surface is where it passes 0.5."""
         offset, scale = float(inner.frame.offset[0]), float(inner.frame.scale[0])
         slope = 4 * SOFTNESS  # The logistic function then gives the same occupancy near 0.5.
-        return cls(shape_frame(grid, slope * (offset - 0.5), slope * scale), inner.model)
+        return cls(shape_frame(grid, slope * (offset - 0.5), slope * scale), inner.model, colours)
 
     @property
     def grid(self) -> Grid:
@@ -92,6 +94,10 @@ class ShapeField(Field, kind="shape"):
         assert self.frame.placement is not None
         origin, step = self.frame.placement.tolist()
         return Grid(self.description.shape, tuple(origin), tuple(step))
+
+    @property
+    def parameter_count(self) -> int:
+        return super().parameter_count + (self._colours.size if self._colours else 0)
 
     def _derivatives(self, points: Array, orders: Orders, outputs: Outputs) -> Array:
         jet, xp = of_degree(3, *range(degree_of(orders) + 1)), namespace(points)
@@ -133,6 +139,11 @@ class ShapeField(Field, kind="shape"):
         found = _DISTANCES[self.model](points.reshape(-1, 3), np.array(grid.origin), grid.step[0])
         return found.reshape(*points.shape[:-1], 4)
 
+    def colour(self, points: Any) -> np.ndarray | None:
+        """(..., 3): sRGB from 0 to 1 at points of the surface, or None if the source had none."""
+        cells = self._unclipped(self._real(points))
+        return self._colours and self._colours.at(cells.reshape(-1, 3)).reshape(cells.shape)
+
     def voxels(self, grid: Grid | None = None, threads: int | None = None) -> Voxels:
         """Which cells of a grid, in index coordinates, have their centres inside."""
         grid = grid or Grid.of(self.description.shape)
@@ -169,7 +180,8 @@ class ShapeField(Field, kind="shape"):
     def mesh(self, resolution: int | None = None, region: Region | None = None) -> Mesh:
         """The surface as a closed mesh that faces outward, in the source's place and units.
 
-        >>> trimesh.Trimesh(*field.mesh(resolution=256)).volume
+        >>> mesh = field.mesh(resolution=256)
+        >>> trimesh.Trimesh(*mesh, vertex_colors=mesh.colours).show()
         """
         grid = View(resolution=resolution, region=region).grid(self.description)
         return self._surface(grid).mesh()
@@ -177,10 +189,11 @@ class ShapeField(Field, kind="shape"):
     def _surface(self, grid: Grid) -> Surface:
         distances, threads = Sampler(self.frame, self.model).distances, default_threads()
         surface = extract(distances, self.voxels(), grid, self.grid, threads)
-        if max(grid.step) <= COARSE:
-            return surface
-        halvings = 4 + math.ceil(math.log2(max(grid.step)))
-        return surface.settled(lambda points: self(points) > 0.5, halvings)
+        if max(grid.step) > COARSE:
+            halvings = 4 + math.ceil(math.log2(max(grid.step)))
+            surface = surface.settled(lambda points: self(points) > 0.5, halvings)
+        colours = self._colours and self._colours.at(surface.nodes * grid.step + grid.origin)
+        return surface if colours is None else surface._replace(paint=Paint.plain(colours))
 
     def export(self, path: Path, view: View) -> dict[str, Any]:
         """Write a mesh, a shaded picture or the occupancy grid, as the extension says."""
@@ -190,7 +203,8 @@ class ShapeField(Field, kind="shape"):
 
     def contents(self) -> Contents:
         header, arrays = self.model.contents()
-        return header | {"inner": self.model.kind}, arrays
+        colours = self._colours.arrays() if self._colours else {}
+        return header | {"inner": self.model.kind}, arrays | colours
 
     @classmethod
     def read(cls, container: Container, frame: Frame) -> Self:
@@ -200,4 +214,4 @@ class ShapeField(Field, kind="shape"):
         model = read_model(container.header["inner"], container, frame.description)
         if not isinstance(model, Networks | Pyramid):
             raise ValueError("its shape has neither networks nor a pyramid")
-        return cls(frame, model)
+        return cls(frame, model, Colours.read(container, frame.description.shape))

@@ -28,10 +28,15 @@ CHUNK = 1 << 13
 
 class SignedDistance:
     def __init__(self, sampler: Sampler, shape: tuple[int, ...]) -> None:
-        threads, corners = default_threads(), [*itertools.product(*(range(0, n, SIDE) for n in shape))]
+        threads, corners = (
+            default_threads(),
+            [*itertools.product(*(range(0, n, SIDE) for n in shape))],
+        )
         with one_blas_thread():
             blocks = in_parallel(partial(_scan, sampler, shape), corners, threads)
-        voxels = Voxels.from_blocks(shape, zip(corners, (cells for cells, _ in blocks), strict=True))
+        voxels = Voxels.from_blocks(
+            shape, zip(corners, (cells for cells, _ in blocks), strict=True)
+        )
         discs = np.concatenate([found for _, found in blocks])
         if not len(discs):
             raise UndulaError("The shape is empty, so it has no distance; fit it for longer.")
@@ -70,7 +75,7 @@ class SignedDistance:
 
     @np.errstate(invalid="ignore")
     def _query(self, cells: np.ndarray) -> np.ndarray:
-        """Positive inside. Past the last level, it is that at a sphere and the way to the sphere."""
+        """Positive inside. Past the last level, it is that at a sphere, less the way there."""
         far = np.empty(0, int)
         if not -self._radius / 2 < cells.min() <= cells.max() < self._radius / 2:
             lengths = np.hypot.reduce(cells - self._centre, 1)
@@ -105,7 +110,10 @@ def _scan(
     for axis, stride in enumerate(strides):
         changes = inside.ravel()[:-stride] != inside.ravel()[stride:]
         ends = np.flatnonzero(changes & core.ravel()[:-stride]) + np.array([[0], [stride]])
-        (first, last), slopes = flat[ends], flat[ends[..., None] + strides] - flat[ends[..., None] - strides]
+        (first, last), slopes = (
+            flat[ends],
+            flat[ends[..., None] + strides] - flat[ends[..., None] - strides],
+        )
         share = first / (first - last)
         normals = (slopes[0] + share[:, None] * (slopes[1] - slopes[0])) / 2
         # The central difference would span both sides of a thin part.
@@ -120,5 +128,9 @@ def _scan(
 def _thinned(discs: np.ndarray, gap: int, centre: np.ndarray) -> np.ndarray:
     """One for each cube. It is the outermost, as tips decide the distances far away."""
     cubes = np.ravel_multi_index(tuple(((discs[:, :3] + 1) // gap).astype(int).T), (1 << 20,) * 3)
-    order = np.lexsort((-np.square(discs[:, :3] - centre).sum(1), cubes)) if gap > 2 else cubes.argsort()
+    order = (
+        np.lexsort((-np.square(discs[:, :3] - centre).sum(1), cubes))
+        if gap > 2
+        else cubes.argsort()
+    )
     return discs[order[np.diff(cubes[order], prepend=-1) != 0]]

@@ -10,6 +10,7 @@ from undula.errors import UndulaError
 from undula.files import replacing
 from undula.geometry.extraction import GAP, Surface
 from undula.geometry.mesh import Mesh
+from undula.geometry.paint import to_bytes, to_linear
 
 
 def write_surface(path: Path, surface: Surface) -> None:
@@ -40,21 +41,26 @@ def _write_ply(path: Path, surface: Surface) -> None:
         "format binary_little_endian 1.0",
         f"element vertex {len(mesh.vertices)}",
         *(f"property {name} {axis}" for axis in "xyz"),
+        *(f"property uchar {colour}" for colour in ("red", "green", "blue") if mesh.paint),
         f"element face {len(mesh.faces)}",
         "property list uchar int vertex_indices",
         "end_header\n",
     ]
     faces = np.empty(len(mesh.faces), [("count", "u1"), ("corners", "<i4", 3)])
     faces["count"], faces["corners"] = 3, mesh.faces
+    rows = mesh.vertices.astype(code, order="C").view(np.uint8)
+    rows = rows if mesh.colours is None else np.hstack([rows, mesh.colours])
     with path.open("wb") as file:
-        file.writelines(["\n".join(header).encode(), mesh.vertices.astype(code).data, faces.data])
+        file.writelines(["\n".join(header).encode(), rows.data, faces.data])
 
 
 def _write_obj(path: Path, surface: Surface) -> None:
     """In pieces: trimesh would hold the whole text in memory, several times over."""
     mesh = surface.mesh()
     digits = max(0, math.ceil(-math.log10(GAP * min(surface.grid.step))) + 1)
-    lines = ("v" + f" %.{digits}f" * 3 + "\n", mesh.vertices), ("f %d %d %d\n", mesh.faces + 1)
+    vertices = np.hstack([mesh.vertices, mesh.paint.colours]) if mesh.paint else mesh.vertices
+    vertex = "v" + f" %.{digits}f" * 3 + " %.3f" * (vertices.shape[1] - 3) + "\n"
+    lines = (vertex, vertices), ("f %d %d %d\n", mesh.faces + 1)
     with path.open("w", newline="\n") as file:
         for line, rows in lines:
             for piece in np.array_split(rows, len(rows) // 50_000 + 1):
@@ -80,6 +86,8 @@ def _write_glb(path: Path, surface: Surface) -> None:
         transform[:3, 3] = mesh.bounds.mean(0)
     scene = trimesh.Scene()
     centred = _trimesh(Mesh(mesh.vertices - transform[:3, 3], mesh.faces))
+    if mesh.paint:  # glTF's are linear.
+        centred.visual.vertex_colors = to_bytes(to_linear(mesh.paint.colours))
     scene.add_geometry(centred, node_name="shape", geom_name="shape", transform=transform)
     path.write_bytes(trimesh.exchange.gltf.export_glb(scene, include_normals=False))
 

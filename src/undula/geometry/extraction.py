@@ -16,6 +16,7 @@ from undula.bisection import bisect
 from undula.blas import one_blas_thread
 from undula.errors import UndulaError
 from undula.geometry.mesh import Mesh, place
+from undula.geometry.paint import Paint
 from undula.geometry.voxels import Voxels
 from undula.signals import Grid
 
@@ -36,11 +37,12 @@ class Surface(NamedTuple):
     faces: np.ndarray
     grid: Grid
     """In the source's units."""
+    paint: Paint | None = None
 
     def mesh(self, gap: float = GAP) -> Mesh:
         whole, part = np.divmod(self.nodes, 1)
         whole += np.where(part > 0, part.clip(gap, 1 - gap), 0)
-        return Mesh(whole * self.grid.step + self.grid.origin, self.faces)
+        return Mesh(whole * self.grid.step + self.grid.origin, self.faces).painted(self.paint)
 
     def settled(self, inside: Callable[[np.ndarray], np.ndarray], halvings: int) -> "Surface":
         """With each vertex moved along its edge to where `inside`, of points in units, changes.

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from undula.geometry.paint import Paint, to_bytes
 from undula.signals import Grid
 
 DEFAULT_RESOLUTION = 512
@@ -11,11 +12,26 @@ MARGIN = 2
 """Empty cells on each side of a mesh, so that the field has a slope on both sides of every face."""
 
 
-class Mesh(NamedTuple):
+class _Arrays(NamedTuple):
     vertices: np.ndarray
     """float64 (n, 3)"""
     faces: np.ndarray
     """Integers (m, 3), anticlockwise as seen from outside."""
+
+
+class Mesh(_Arrays):
+    """It unpacks as `vertices, faces`."""
+
+    paint: Paint | None = None
+
+    @property
+    def colours(self) -> np.ndarray | None:
+        """uint8 (n, 3): each vertex's in sRGB, if it has any and no texture."""
+        return to_bytes(self.paint.colours) if self.paint and not self.paint.textures else None
+
+    def painted(self, paint: Paint | None) -> "Mesh":
+        (mesh := Mesh(*self)).paint = paint
+        return mesh
 
     @property
     def bounds(self) -> np.ndarray:
@@ -36,7 +52,8 @@ class Mesh(NamedTuple):
 
     def on(self, grid: Grid) -> "Mesh":
         """In the grid's index coordinates, which float32 holds well whatever the units were."""
-        return Mesh((self.vertices - grid.origin) / grid.step, self.faces.astype(np.int64))
+        vertices = (self.vertices - grid.origin) / grid.step
+        return Mesh(vertices, self.faces.astype(np.int64)).painted(self.paint)
 
 
 def ranks(counts: np.ndarray) -> np.ndarray:

@@ -43,11 +43,13 @@ def shade(
         origins = np.stack([columns, -rows, np.full(len(pixels), front)], 1)
         # Slightly askew: libigl's test of a ray against a box divides by its direction.
         rays = np.tile([1e-7, 1e-7, -1.0], (len(pixels), 1))
-        faces = tree.intersect_ray_first(*seen, origins, rays)[0]
+        faces, _, uvs = tree.intersect_ray_first(*seen, origins, rays)
         normals = seen.normals(faces[faces >= 0])
         normals /= np.copysign(np.linalg.norm(normals, axis=1) + 1e-30, normals[:, 2])[:, None]
         light = np.full((len(pixels), 3), BACKGROUND)
-        light[faces >= 0] = np.outer(AMBIENT + (normals @ LIGHTS.T).clip(0) @ POWERS, CLAY)
+        light[faces >= 0] = (AMBIENT + (normals @ LIGHTS.T).clip(0) @ POWERS)[:, None]
+        corners, shares = seen.faces[faces[faces >= 0]], np.c_[1 - uvs.sum(1), uvs][faces >= 0]
+        light[faces >= 0] *= mesh.paint.at(corners, shares).clip(0) ** 2.2 if mesh.paint else CLAY
         return light
 
     picture = colours(np.indices((size, size)).reshape(2, -1).T).reshape(size, size, 3)

@@ -297,7 +297,12 @@ def blend(grid: Any, points: Any, spacing: float, first: int, fade: float, work:
     This level's weight falls to zero where its value, in nodes, goes from `fade` to one more.
     """
     (states, lists, count), scale, left, found = work, 1 / spacing, 0, 0
-    values, flat, active, near = pointer(grid[1]), pointer(points), pointer(lists[0]), pointer(lists[1])
+    values, flat, active, near = (
+        pointer(grid[1]),
+        pointer(points),
+        pointer(lists[0]),
+        pointer(lists[1]),
+    )
     for place in range(count):  # Without a branch, so that the loads overlap.
         n = active[left] = near[found] = active[place]
         x, y, z = _nearest_node(_located(flat, n, first, scale))
@@ -326,7 +331,9 @@ def blend(grid: Any, points: Any, spacing: float, first: int, fade: float, work:
         for axis in range(3):
             before = state[5 + axis]
             state[5 + axis] = after = before * passed + weight * rate * slopes[axis]
-            state[1 + axis] += (before - after) * value * spacing + weight * (1 - passed) * slopes[axis]
+            state[1 + axis] += (before - after) * value * spacing + weight * (1 - passed) * slopes[
+                axis
+            ]
         state[0], state[4] = state[0] + weight * (1 - passed) * value * spacing, weight * passed
         left += t > 0
     return left

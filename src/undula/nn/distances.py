@@ -18,7 +18,11 @@ class Distance(torch.autograd.Function):
     def forward(*inputs: Any) -> Tensor:
         points, jet, _ = inputs
         dtype = points.dtype if points.dtype == torch.float64 else torch.float32
-        return torch.from_numpy(jet(points.cpu().double().numpy(force=True))).to(dtype).to(points.device)
+        return (
+            torch.from_numpy(jet(points.cpu().double().numpy(force=True)))
+            .to(dtype)
+            .to(points.device)
+        )
 
     @staticmethod
     def setup_context(context: Any, inputs: Any, output: Tensor) -> None:
@@ -32,7 +36,9 @@ class Distance(torch.autograd.Function):
         if given[..., 1:].any():
             exact = points.cpu().double()
             moves = gap * torch.eye(3, dtype=exact.dtype)
-            ahead, behind = (Distance.apply(exact[..., None, :] + m, jet, gap) for m in (moves, -moves))
+            ahead, behind = (
+                Distance.apply(exact[..., None, :] + m, jet, gap) for m in (moves, -moves)
+            )
             hessian = ((ahead - behind)[..., 1:] / (2 * gap)).to(given.dtype).to(given.device)
             total = total + (hessian @ given[..., 1:, None])[..., 0]
         return total.to(points.dtype), None, None

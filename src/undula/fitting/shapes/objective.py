@@ -3,8 +3,9 @@
 import hashlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from undula import signals
 from undula.config import FitOptions
 from undula.errors import UndulaError
 from undula.fields.field import Field
-from undula.fields.frame import Frame
+from undula.fields.model import Model
 from undula.fields.shape import ShapeField, shape_frame
 from undula.fields.tiling import Tiling
 from undula.fitting import tuning
@@ -23,6 +24,7 @@ from undula.fitting.executor import Executor
 from undula.fitting.interfaces import Objective, Target
 from undula.fitting.planner import Planner
 from undula.fitting.problem import Problem
+from undula.fitting.shapes.colours import fit_colours
 from undula.fitting.shapes.pyramid import Encoder, PyramidFit
 from undula.fitting.shapes.sampler import ShapeSampler
 from undula.fitting.sizing import bare_field, check_size, file_size
@@ -69,7 +71,7 @@ class ShapeInput:
             if value is not None:
                 raise UndulaError(f"{name} does not apply to a shape; leave it out.")
         self.name = source if isinstance(source, str | os.PathLike) else "The shape"
-        self.shape, self.options = read_shape(source), options
+        self.shape, self.options = read_shape(source, options.resolution), options
         self.goal = DEFAULT_IOU if options.default_goal else options.iou
         if isinstance(self.shape, Mesh):
             self.grid = self.shape.grid(options.resolution or DEFAULT_RESOLUTION)
@@ -79,7 +81,10 @@ class ShapeInput:
         else:
             raise UndulaError("resolution is for meshes, and a grid has its own; leave it out.")
         digest = hashlib.sha256(repr(self.grid).encode())
-        for array in self.shape if isinstance(self.shape, Mesh) else [self.shape]:
+        arrays = [*self.shape] if isinstance(self.shape, Mesh) else [self.shape]
+        if paint := getattr(self.shape, "paint", None):
+            arrays += [*paint[:3], *paint.textures]
+        for array in arrays:
             digest.update(array.tobytes())
         self.fingerprint = digest.hexdigest()[:24]
 
@@ -97,21 +102,27 @@ class ShapeInput:
             voxels = Voxels.from_dense(self.shape)
         if solid and not voxels.count():
             raise UndulaError(f"{self.name} has no face as large as a cell; raise the resolution.")
-        self._scores = Scores(voxels, options.threads)
+        self._scores, self._colours = Scores(voxels, options.threads), None
+        if isinstance(self.shape, Mesh) and self.shape.paint:
+            self._colours = fit_colours(self.shape.on(self.grid), voxels, options)
+        shape = partial(ShapeField, shape_frame(self.grid), colours=self._colours)
         if not options.fused:  # The published protocol: squared errors on the zeros and ones.
             from undula.fitting.modules import start_module_fit
 
             description = Description("array", self.grid.shape, 1, None, "bool")
             signal = Signal(voxels.dense()[..., None], description)
-            options = replace(options, iou=self.goal)
+            spent = self._colours.size if self._colours else 0
+            options = replace(
+                options, iou=self.goal, params=options.params and options.params - spent
+            )
             problem = Problem.pose(Statistics.take(signal), options)
             return start_module_fit(problem, options, occupancy=True)
         band = band_of_mesh(solid, voxels, parts) if solid else band_of_grid(voxels)
         if options.uses_series and (self.goal or options.size):
             encoder = Encoder(voxels, band, choose_threads(options))
-            return PyramidFit(encoder, shape_frame(self.grid), options, self.goal, self._scores)
+            return PyramidFit(encoder, shape, options, self.goal, self._scores)
         executor = Executor(choose_threads(options))
-        objective = MisplacedVolume(self._scores, band, shape_frame(self.grid), options, self.goal)
+        objective = MisplacedVolume(self._scores, band, shape, options, self.goal)
         return Planner(executor, objective, options)
 
     def excess(self, field: Field) -> float:
@@ -122,7 +133,7 @@ class ShapeInput:
         """A field of zeros and ones becomes a shape."""
         if isinstance(field, ShapeField):
             return field
-        return ShapeField.from_occupancy(field, self.grid)
+        return ShapeField.from_occupancy(field, self.grid, self._colours)
 
     def assess(self, field: Field) -> dict[str, Any]:
         scores = self._scores(self.correct(field))
@@ -150,16 +161,23 @@ class MisplacedVolume(Objective):
     """
 
     def __init__(
-        self, scores: Scores, band: NarrowBand, frame: Frame, options: FitOptions, iou: float | None
+        self,
+        scores: Scores,
+        band: NarrowBand,
+        shape: Callable[[Model], ShapeField],
+        options: FitOptions,
+        iou: float | None,
     ) -> None:
-        self.frame, self.options, self.goal, self.has_goal = frame, options, iou, bool(iou)
+        self._shape, self.options, self.goal, self.has_goal = shape, options, iou, bool(iou)
+        bare = shape(bare_field(shape_frame(Grid.of(scores.voxels.shape))).model)
+        self.frame, fixed = bare.frame, bare.parameter_count - bare.model.size
         self._scores, voxels = scores, scores.voxels
         self.volume, self.samples = voxels.count(), math.prod(voxels.shape)
         self.rounded = options.rounds_weights and bool(options.size or (iou and not options.params))
         usual = math.inf if options.size else 20_000 + len(band.cells) * (2 if iou else 0.5)
         budget, affordable, expected = options.params or usual, math.inf, math.inf
         if options.size:  # The least network takes up to 300 bytes, and a weight about 7 bits.
-            header = file_size(ShapeField(frame, bare_field(frame).model), options)
+            header = file_size(bare, options)
             check_size(header + 300, options)
             affordable = 8 * (options.size - header) / 7
         if self.rounded and iou:
@@ -169,7 +187,7 @@ class MisplacedVolume(Objective):
         self._drafting = self.rounded and not (options.size or options.time or options.epochs)
         self.schedule = tuning.DRAFTED_SHAPES if self._drafting else tuning.SHAPES
         self.rounded &= not self._drafting
-        tiling = choose_tiling(voxels.shape, band, min(budget - frame.size, affordable), expected)
+        tiling = choose_tiling(voxels.shape, band, min(budget - fixed, affordable), expected)
         self.sampler = ShapeSampler(voxels, band, tiling, self.schedule.batch_share)
         cells = np.zeros(len(tiling))
         for index, record in self.sampler.records.items():
@@ -180,13 +198,13 @@ class MisplacedVolume(Objective):
         self.architectures = list_architectures(extents, 1, depth=1)
         sizes = np.array([network.size for network in self.architectures])
         self.least_level = self._active * min(int(sizes.searchsorted(LEAST_SIZE)), len(sizes) - 1)
-        self.budget = budget - frame.size - len(tiling)
+        self.budget = budget - fixed - len(tiling)
         if (lacking := sizes[self.least_level].sum() - self.budget) > 0:
             raise UndulaError(f"params is {budget}; this shape needs at least {budget + lacking}.")
         self._last_miss, self._cleanings = 1.0, 0
 
     def assemble(self, tiles: Sequence[Tile]) -> ShapeField:
-        return ShapeField(self.frame, joined(self.sampler.tiling, tiles))
+        return self._shape(joined(self.sampler.tiling, tiles))
 
     def pilot(self, allocator: Allocator, affordable: float) -> tuple[np.ndarray, float]:
         total = min(PILOT_SIZE * self._active.sum(), 0.4 * affordable)

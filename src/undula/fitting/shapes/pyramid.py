@@ -10,7 +10,6 @@ import numpy as np
 
 from undula.config import FitOptions
 from undula.fields.bricks import Bricks
-from undula.fields.frame import Frame
 from undula.fields.orders import of_degree
 from undula.fields.pyramid import (
     PADDING,
@@ -58,6 +57,17 @@ class _Level(NamedTuple):
     targets: np.ndarray
 
 
+def level_distances(
+    points: np.ndarray, normals: np.ndarray, voxels: Voxels, level: int
+) -> tuple[np.ndarray, Bricks]:
+    """Which of the narrow band's points a level needs, and the distances from them at its nodes."""
+    spacing, draws = 2**level, np.random.default_rng(level).random(len(points))
+    share = POINTS / CELLS_PER_AREA / spacing**2 * max(spacing / 2, 1) ** 0.7
+    picks = np.flatnonzero(draws < share + 2000 / len(points))
+    grid = count_bricks(voxels.shape, level), spacing, (0.5 - PADDING) * spacing - 0.5
+    return picks, Bricks.of_distances(points[picks], normals[picks], voxels, *grid, 3.0, 0.5)
+
+
 class Encoder:
     def __init__(self, voxels: Voxels, band: NarrowBand, threads: int) -> None:
         self.voxels, self.band, self._threads = voxels, band, threads
@@ -69,16 +79,12 @@ class Encoder:
 
     def _level(self, level: int) -> _Level:
         if level not in self._levels:
-            spacing, rng = 2**level, np.random.default_rng(level)
-            area = len(self._points) / CELLS_PER_AREA / spacing**2
-            wanted = POINTS * area * max(spacing / 2, 1) ** 0.7
-            picks = np.flatnonzero(
-                rng.random(len(self._points)) * len(self._points) < wanted + 2000
+            picks, distances = level_distances(self._points, self._normals, self.voxels, level)
+            on, normals = to_nodes(self._points[picks], level), self._normals[picks]
+            rng, area = (
+                np.random.default_rng([level, 1]),
+                len(self._points) / CELLS_PER_AREA / 4**level,
             )
-            points, normals = self._points[picks], self._normals[picks]
-            grid = count_bricks(self.voxels.shape, level), spacing, (0.5 - PADDING) * spacing - 0.5
-            distances = Bricks.of_distances(points, normals, self.voxels, *grid, 3.0, 0.5)
-            on = to_nodes(points, level)
             off = on + normals * rng.choice([-OFF_SURFACE, OFF_SURFACE], (len(on), 1)).astype("f4")
             # Across a part that is too thin for this level, the distance has a lesser slope.
             targets, order = (
@@ -211,15 +217,15 @@ class PyramidFit:
     def __init__(
         self,
         encoder: Encoder,
-        frame: Frame,
+        shape: Callable[[Pyramid], ShapeField],
         options: FitOptions,
         goal: float | None,
         scores: Callable[[ShapeField], dict[str, float]],
     ) -> None:
-        self._encoder, self._frame, self._options = encoder, frame, options
+        self._encoder, self._shape, self._options = encoder, shape, options
         self._goal, self._scores, self._tries = goal, scores, 0
-        self._coarsest = max(frame.description.shape) / 16
-        self._best = ShapeField(frame, encoder.encode(self._coarsest))
+        self._coarsest = max(encoder.voxels.shape) / 16
+        self._best = shape(encoder.encode(self._coarsest))
         check_size(file_size(self._best, options), options)
         self.start = time.perf_counter()
 
@@ -235,7 +241,7 @@ class PyramidFit:
             self._best, header = empty, file_size(empty, self._options)
 
             def excess(fineness: float) -> float:
-                field = ShapeField(self._frame, model := encoder.encode(fineness))
+                field = self._shape(model := encoder.encode(fineness))
                 if (taken := file_size(field, self._options)) <= size:
                     self._best = field
                 self._report(1 - encoder.miss(model))
@@ -252,7 +258,7 @@ class PyramidFit:
         def excess(fineness: float) -> float:
             nonlocal met
             model = encoder.encode(fineness)
-            field, miss = ShapeField(self._frame, model), encoder.miss(model)
+            field, miss = self._shape(model), encoder.miss(model)
             between = min(
                 encoder.miss_between_cells(model) / allowed, fineness / encoder.least_step
             )
