@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -182,3 +183,47 @@ def test_other_signals_do_not_import_the_mesh_libraries():
         "sys.exit(bool({'trimesh', 'igl'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def gltf_of(folder, points, mode, **more):
+    """With its buffer in a file beside it."""
+    (folder / "my points.bin").write_bytes(data := np.array(points, "<f4").tobytes())
+    tree = {
+        "asset": {"version": "2.0"},
+        "buffers": [{"uri": "my%20points.bin", "byteLength": len(data)}],
+        "bufferViews": [{"buffer": 0, "byteLength": len(data)}],
+        "accessors": [
+            {"bufferView": 0, "componentType": 5126, "count": len(points), "type": "VEC3"}
+        ],
+        "meshes": [{"primitives": [{"attributes": {"POSITION": 0}, "mode": mode}]}],
+        "nodes": [{"mesh": 0}],
+        "scenes": [{"nodes": [0]}],
+    }
+    (path := folder / "a.gltf").write_text(json.dumps(tree | more))
+    return path
+
+
+def test_a_gltf_strip_is_read_and_what_would_be_skipped_is_refused(tmp_path):
+    strip = np.array([(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2)])[[0, 2, 1, 3, 0, 2]]
+    assert volume(gltf_of(tmp_path, strip, 5)) == pytest.approx(1 / 6)
+    with pytest.raises(undula.UndulaError, match="fans"):
+        read_shape(gltf_of(tmp_path, strip, 6))
+    with pytest.raises(undula.UndulaError, match="meshopt"):
+        read_shape(gltf_of(tmp_path, strip, 5, extensionsRequired=["EXT_meshopt_compression"]))
+    path = gltf_of(tmp_path, strip, 5)
+    (tmp_path / "my points.bin").unlink()
+    with pytest.raises(undula.UndulaError, match="not in its folder"):
+        read_shape(path)
+
+
+def test_draco_is_decoded_or_its_lack_is_named(ball, tmp_path, monkeypatch):
+    data = trimesh.exchange.gltf.export_glb(trimesh.Scene(ball), extension_draco=True)
+    assert b"KHR_draco_mesh_compression" in data
+    (path := tmp_path / "ball.glb").write_bytes(data)
+    assert volume(path) == pytest.approx(ball.volume, rel=1e-3)
+    (damaged := tmp_path / "damaged.glb").write_bytes(data.replace(b"DRACO", b"DRAGO"))
+    with pytest.raises(undula.UndulaError, match="Draco data"):
+        read_shape(damaged)
+    monkeypatch.setitem(sys.modules, "DracoPy", None)
+    with pytest.raises(undula.UndulaError, match=r"undula\[draco\]"):
+        read_shape(path)

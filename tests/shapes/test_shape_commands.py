@@ -89,7 +89,8 @@ def test_epochs_end_a_fit_that_has_time_to_spare(ball):
     assert 29 < field.report["epochs"] <= 30
 
 
-def test_a_missed_goal_and_ctrl_c_both_leave_a_field(ball):
+@pytest.mark.parametrize("series", [None, False])
+def test_a_missed_goal_and_ctrl_c_both_leave_a_field(ball, series):
     assert undula.fit(ball, resolution=48, iou=1, params=150, epochs=1).report["reached"] is False
 
     def press(status):
@@ -97,7 +98,7 @@ def test_a_missed_goal_and_ctrl_c_both_leave_a_field(ball):
             raise KeyboardInterrupt
 
     with pytest.raises(undula.Interrupted) as caught:
-        undula.fit(ball, resolution=32, progress=press)
+        undula.fit(ball, resolution=32, series=series, progress=press)
     assert caught.value.field.report["iou"] > 0.95
 
 
@@ -108,7 +109,7 @@ def test_drafts_are_not_saved_as_floats(ball, tmp_path, stop_at):
             raise KeyboardInterrupt
 
     try:
-        field = undula.fit(ball, resolution=64, progress=press)
+        field = undula.fit(ball, resolution=64, series=False, progress=press)
     except undula.Interrupted as interrupted:
         field = interrupted.field
     assert field.report["interrupted"] == (stop_at < 1)

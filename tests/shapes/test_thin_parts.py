@@ -43,11 +43,11 @@ def cells(source, resolution=32):
 
 
 @pytest.mark.parametrize("name", PARTS)
-@pytest.mark.parametrize("seed", [None, 1])
-def test_a_thin_part_comes_back_whole_and_thin(name, seed):
+@pytest.mark.parametrize(("seed", "series"), [(None, None), (1, None), (2, None), (1, False)])
+def test_a_thin_part_comes_back_whole_and_thin(name, seed, series):
     source = box() + PARTS[name]
     source = source if seed is None else turned(source, seed)
-    field = undula.fit(source, resolution=32, threads=1)
+    field = undula.fit(source, resolution=32, series=series, threads=1)
     mesh, step = trimesh.Trimesh(*field.mesh()), field.grid.step[0]
     assert field.report["reached"]
     assert field.report["coverage"] == 1

@@ -7,6 +7,7 @@ twice as far apart. A query reads the finest level that reaches it, and fades in
 import itertools
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +20,10 @@ from undula.fields.rendering import default_threads, in_parallel
 from undula.geometry.voxels import Voxels
 from undula.kernels.bricks import blend
 
-DEPTHS = (5, 6, 8, 10, 12)
-"""How far each level reaches, in its nodes. The last holds for all that follow."""
-SPARE = 3
-"""Nodes of that reach in which a level fades, or which its spline reads beyond a point."""
+DEPTHS, FAR_DEPTH = (5, 7, 8, 10, 12), 18
+"""How far each level reaches, in its nodes; and those with at most 32 nodes along the box."""
+SPARE = 2
+"""Nodes of that reach which a spline reads beyond a point."""
 CHUNK = 1 << 13
 
 
@@ -41,22 +42,23 @@ class SignedDistance:
         if not len(discs):
             raise UndulaError("The shape is empty, so it has no distance; fit it for longer.")
         self._centre, plans, gap = np.subtract(shape, 1) / 2, [], 1
-        for level in range(1 + max((max(shape) - 1).bit_length(), len(DEPTHS))):
+        for level in range(max((max(shape) - 1).bit_length(), 3)):
             spacing, deep = 2**level, DEPTHS[min(level, len(DEPTHS) - 1)]
+            deep = FAR_DEPTH if 32 * spacing >= max(shape) else deep
             if 2 * gap <= min(spacing, max(max(shape) / 64, spacing / 8)):
                 discs = _thinned(discs, gap := 2 * gap, self._centre)
             if 4 * spacing < max(shape) or level < 2:
                 plans.append((discs, spacing, deep, 0.75 * gap / spacing))
             else:  # From afar it is a point, whose squared distance the spline raises by a half.
                 plans.append((discs * [1, 1, 1, 0, 0, 0], spacing, deep, 0.5**0.5))
-        self._radius = (deep - SPARE - 1) * spacing
+        self._radius = (_fade(deep)[0] - 2) * spacing
 
-        def build(plan: tuple[np.ndarray, int, int, float]) -> tuple[Bricks, float, int, float]:
+        def build(plan: tuple[np.ndarray, int, int, float]) -> tuple[Any, ...]:
             discs, spacing, deep, aside = plan
             counts = [math.ceil((size / spacing + 2 * deep + 1) / 8) for size in shape]
             grid = counts, spacing, -deep * spacing, float(deep), aside
             bricks = Bricks.of_distances(discs[:, :3], discs[:, 3:], voxels, *grid)
-            return bricks, float(spacing), -deep * spacing, float(deep - SPARE)
+            return bricks, float(spacing), -deep * spacing, _fade(deep)
 
         self._levels = in_parallel(build, plans, threads)
 
@@ -93,6 +95,10 @@ class SignedDistance:
             state[far, :1] -= lengths - self._radius
             state[far, 1:4] = across * self._radius / lengths - ways
         return state[:, :4]
+
+
+def _fade(deep: int) -> tuple[float, float]:
+    return deep - SPARE - max(deep / 4 - 0.5, 1.0), float(deep - SPARE)
 
 
 def _scan(

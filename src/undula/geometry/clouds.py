@@ -11,12 +11,13 @@ from functools import reduce
 
 import numpy as np
 from scipy import fft, sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial import KDTree
 
 from undula.errors import UndulaError
 from undula.geometry.extraction import extract
-from undula.geometry.mesh import DEFAULT_RESOLUTION, Mesh
+from undula.geometry.mesh import DEFAULT_RESOLUTION, Mesh, ranks
 from undula.geometry.paint import Paint
 from undula.geometry.voxels import Voxels
 from undula.signals import Grid
@@ -49,13 +50,18 @@ def reconstruct(
     kept = np.sort(np.random.default_rng(0).permutation(kept)[:MOST_POINTS])
     kept = kept[np.unique(points[kept], axis=0, return_index=True)[1]]
     normals = normals[kept] / lengths[kept, None]
-    areas, usual = _areas(points[kept], normals, name)
-    kept, normals, areas = kept[usual], normals[usual], areas[usual]
+    for _ in range(2):  # Strays hide each other.
+        areas, usual = _areas(points[kept], normals, name)
+        kept, normals, areas = kept[usual], normals[usual], areas[usual]
+        if usual.all():
+            break
     grid = _grid(points := points[kept], areas, resolution or DEFAULT_RESOLUTION)
     cells, areas = (points - grid.origin) / grid.step, areas / grid.step[0] ** 2
-    # Normals that all face inward enclose the same.
-    outward = np.vecdot(cells - np.average(cells, 0, areas), normals) @ areas >= 0
-    values = _indicator(cells, normals if outward else -normals, areas, grid.shape)
+    # Normals that all face inward enclose the same. Those of a flat patch face neither way.
+    arms = cells - np.average(cells, 0, areas)
+    outward = (np.vecdot(arms, normals) + 0.2 * np.linalg.norm(arms, axis=1)) @ areas > 0
+    cells, normals, areas = _spread(cells, normals if outward else -normals, areas)
+    values = _indicator(cells.clip(1, np.subtract(grid.shape, 2)), normals, areas, grid.shape)
     values -= 0.5
 
     def on_lattice(lines: Sequence[np.ndarray]) -> np.ndarray:
@@ -63,6 +69,10 @@ def reconstruct(
         return values[np.ix_(*(x.astype(int).clip(0, size - 1) for x, size in along))]
 
     mesh = extract(on_lattice, Voxels.from_dense(values > 0), Grid.of(grid.shape), grid, 1).mesh()
+    if not (mesh := _without_specks(mesh, points)).faces.size:
+        raise UndulaError(
+            f"{name} has no surface among its points; check that its normals are right."
+        )
     if colours is not None:
         gaps, nearest = KDTree(points).query(mesh.vertices, 3)
         weights = 1 / (gaps / grid.step[0] + 0.1) ** 4
@@ -71,8 +81,19 @@ def reconstruct(
     return mesh
 
 
+def _without_specks(mesh: Mesh, points: np.ndarray) -> Mesh:
+    """Without the pieces that are the nearest to only a few points."""
+    edges = np.ones(mesh.faces.size, bool), (mesh.faces.ravel(), np.roll(mesh.faces, 1, 1).ravel())
+    count, pieces = connected_components(sparse.coo_array(edges), directed=False)
+    if count == 1:
+        return mesh
+    nearest = KDTree(mesh.vertices, balanced_tree=False).query(points, eps=0.5)[1]
+    kept = (np.bincount(pieces[nearest], minlength=count) > NEIGHBOURS / 2)[pieces]
+    return Mesh(mesh.vertices[kept], (kept.cumsum() - 1)[mesh.faces[kept[mesh.faces[:, 0]]]])
+
+
 def _areas(points: np.ndarray, normals: np.ndarray, name: object) -> tuple[np.ndarray, np.ndarray]:
-    """What each point stands for, and which are no strays, far from neighbours that are close."""
+    """What each point stands for, and which points are no strays."""
     if len(points) <= NEIGHBOURS:
         raise UndulaError(f"{name} has nearly all its points in one place; export it again.")
     gaps, near = KDTree(points).query(points, NEIGHBOURS + 1)
@@ -82,8 +103,26 @@ def _areas(points: np.ndarray, normals: np.ndarray, name: object) -> tuple[np.nd
             "orient them all outward, or sample its thin parts more densely."
         )
     areas = np.pi * np.square(gaps[:, 1:]).mean(1) / ((NEIGHBOURS + 1) / 2)
-    around = np.median(areas[near], 1)
-    return np.minimum(areas, 2 * around), (areas < 9 * around) & (areas < 1e3 * np.median(areas))
+    around, usual = np.median(areas[near], 1), np.median(areas)
+    # A sparse patch of surface has its neighbours in its plane, and a stray has them all around.
+    lone = areas > 4 * usual
+    heights = np.einsum("nkx,nx->nk", points[near[lone]] - points[lone, None], normals[lone])
+    lone[lone] = np.mean(abs(heights[:, 1:]) / gaps[lone, 1:], 1) > 0.4
+    return np.minimum(areas, 2 * around), ~lone & (areas < 9 * around) & (areas < 1e3 * usual)
+
+
+def _spread(
+    cells: np.ndarray, normals: np.ndarray, areas: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """With a disc of points for each that stands for many cells, and would make a bump alone."""
+    counts = np.where(areas > 4, np.minimum(areas, 200), 1).astype(int)
+    turns, owners = ranks(counts), np.arange(len(cells)).repeat(counts)
+    across = np.cross(normals, np.eye(3)[abs(normals).argmin(1)])
+    across /= np.linalg.norm(across, axis=1, keepdims=True)
+    areas, axes = (areas / counts)[owners], np.stack([across, np.cross(normals, across)])[:, owners]
+    angles = turns * np.pi * (3 - 5**0.5)  # As a sunflower's seeds.
+    offsets = np.sqrt(2 * turns * areas / np.pi) * [np.cos(angles), np.sin(angles)]
+    return cells[owners] + np.einsum("an,anx->nx", offsets, axes), normals[owners], areas
 
 
 def _grid(points: np.ndarray, areas: np.ndarray, resolution: int) -> Grid:

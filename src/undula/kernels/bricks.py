@@ -290,12 +290,13 @@ def _nearest_node(point: Any) -> Any:
 
 
 @entry_point
-def blend(grid: Any, points: Any, spacing: float, first: int, fade: float, work: Any) -> int:
+def blend(grid: Any, points: Any, spacing: float, first: int, fade: Any, work: Any) -> int:
     """Add one level of distances to some points' `state`, and keep those that want a coarser one.
 
     A row has the distance so far with its gradient, then the weight that is left with its gradient.
-    This level's weight falls to zero where its value, in nodes, goes from `fade` to one more.
+    This level's weight falls to zero where its value, in nodes, goes through the range `fade`.
     """
+    (start, end), steepness = fade, 1 / (fade[1] - fade[0])
     (states, lists, count), scale, left, found = work, 1 / spacing, 0, 0
     values, flat, active, near = (
         pointer(grid[1]),
@@ -316,7 +317,7 @@ def blend(grid: Any, points: Any, spacing: float, first: int, fade: float, work:
         n = active[left] = near[place]
         point, state = _located(flat, n, first, scale), pointer(states[n])
         (x, u), (y, v), (z, w) = _nearest(point[0]), _nearest(point[1]), _nearest(point[2])
-        if abs(values[address(grid[0], x, y, z)]) > fade + 1.9:
+        if abs(values[address(grid[0], x, y, z)]) > end + 0.9:
             left += 1
             continue
         cube, a, b, c = _cube(grid, x, y, z), _basis(u, 0), _basis(v, 0), _basis(w, 0)
@@ -326,8 +327,8 @@ def blend(grid: Any, points: Any, spacing: float, first: int, fade: float, work:
             _over_cube(cube, a, _basis(v, 1), c),
             _over_cube(cube, a, b, _basis(w, 1)),
         )
-        t = min(max(abs(value) - fade, 0.0), 1.0)
-        passed, rate = t * t * (3 - 2 * t), np.copysign(6 * t * (1 - t) * scale, value)
+        t = min(max((abs(value) - start) * steepness, 0.0), 1.0)
+        passed, rate = t * t * (3 - 2 * t), np.copysign(6 * t * (1 - t) * steepness * scale, value)
         for axis in range(3):
             before = state[5 + axis]
             state[5 + axis] = after = before * passed + weight * rate * slopes[axis]

@@ -15,8 +15,8 @@ from undula.geometry.paint import Paint, to_bytes
 from undula.geometry.voxels import Voxels
 from undula.kernels.bricks import GRAIN, HIGH, SIDE
 
-STEPS = np.array([12, 16, 16]) / 255
-"""On level 0, along each axis of colour. They leave an error of about 1 in 255."""
+STEPS = np.array([18, 26, 26]) / 255
+"""On level 0, along each axis of colour. They leave an error of about 2 in 255."""
 PULL = 0.002
 """Of every term towards zero, so that the colour changes little just off the surface."""
 SHARE, RESERVED = 1 / 3, 2500
