@@ -75,7 +75,9 @@ def _read_obj(data: bytes, folder: Folder) -> Polygons:
             materials += _uncommented(folder[name], "utf-8")
         except OSError:
             folder.lacks(name)
-    if not reader.ParseFromString(text, "\n".join(materials), config):
+    # A material that states no colour would be black.
+    white = re.sub(r"(?m)^newmtl .*", r"\g<0>\nKd 1 1 1", "\n".join(materials))
+    if not reader.ParseFromString(text, white, config):
         raise ValueError(reader.Error())
     # Its numpy_ methods repeat their first value under NumPy 2.
     meshes = [shape.mesh for shape in reader.GetShapes()]
