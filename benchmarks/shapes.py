@@ -139,8 +139,9 @@ def distances(args: argparse.Namespace, scratch: Path) -> None:
         for name, points in {"near": near, "in the box": box}.items():
             found, ours = timed(partial(field.distance, points), 3)
             faces = mesh.faces.astype(np.int64)
-            _, theirs = timed(partial(igl.signed_distance, points, mesh.vertices, faces))
-            # The sign of that call is not to be trusted where a mesh has flaws.
+            # Its quickest sign, which is not to be trusted where a mesh has flaws.
+            sign = igl.SIGNED_DISTANCE_TYPE_PSEUDONORMAL
+            _, theirs = timed(partial(igl.signed_distance, points, mesh.vertices, faces, sign))
             some, inside = (
                 points[:100_000],
                 igl.fast_winding_number(mesh.vertices, faces, points[:100_000]) > 0.5,

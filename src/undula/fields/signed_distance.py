@@ -20,7 +20,7 @@ from undula.fields.rendering import default_threads, in_parallel
 from undula.geometry.voxels import Voxels
 from undula.kernels.bricks import blend
 
-DEPTHS, FAR_DEPTH = (5, 7, 8, 10, 12), 18
+DEPTHS, FAR_DEPTH = (6, 7, 8, 10, 12), 18
 """How far each level reaches, in its nodes; and those with at most 32 nodes along the box."""
 SPARE = 2
 """Nodes of that reach which a spline reads beyond a point."""
