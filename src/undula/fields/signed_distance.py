@@ -98,7 +98,7 @@ class SignedDistance:
 
 
 def _fade(deep: int) -> tuple[float, float]:
-    return deep - SPARE - max(deep / 4 - 0.5, 1.0), float(deep - SPARE)
+    return deep - SPARE - deep / 4, float(deep - SPARE)
 
 
 def _scan(

@@ -135,7 +135,8 @@ class _Marcher:
             layers = np.moveaxis(values, axis, 0)
             for ring, next_in, node in ((0, 1, -1), (-1, -2, self.grid.shape[axis])):
                 if nodes[ring] == node:  # A region cuts through the shape: close it halfway.
-                    layers[ring] = np.where(layers[ring] > 0, -abs(layers[next_in]), layers[ring])
+                    own, inner = layers[ring], layers[next_in]
+                    layers[ring] = np.where(own > 0, -abs(inner), np.minimum(own, -inner))
         return np.where(values > 0, values.clip(1e-3, 4), values.clip(-4, -1e-3))
 
     def march(self, block: Block, values: np.ndarray) -> list[Block]:

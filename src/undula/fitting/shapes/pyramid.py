@@ -34,8 +34,10 @@ OFF_SURFACE = 0.15
 """In nodes. With points on the surface alone, a flatter function would always fit better."""
 PULL = 0.0003
 """Of a coefficient towards its node's distance, which decides those that the points hardly read."""
-FINEST_RATE, FINEST_PULL = 0.1, 0.01
+FINEST_RATE, FINEST_PULL = 0.07, 0.01
 """Level 0 has few points a node: its terms gain less than they seem, and would overshoot edges."""
+SHARP = 0.7
+"""In steps: the bend at which a point's weight halves."""
 CLEAR = 0.6
 """In nodes: the least that a node away from the surface must have, so that no speck appears."""
 MOST_STEP, USEFUL_STEP = 0.3, 1.2
@@ -55,6 +57,8 @@ class _Level(NamedTuple):
     distances: Bricks
     samples: Samples
     targets: np.ndarray
+    bends: np.ndarray
+    """By how much the spline of the distances misses the surface at each point."""
 
 
 def level_distances(
@@ -87,16 +91,15 @@ class Encoder:
             )
             off = on + normals * rng.choice([-OFF_SURFACE, OFF_SURFACE], (len(on), 1)).astype("f4")
             # Across a part that is too thin for this level, the distance has a lesser slope.
-            targets, order = (
-                (distances.at(off) - distances.at(on))[:, 0],
-                off[:, 0].argsort(kind="stable"),
-            )
+            order, bends = off[:, 0].argsort(kind="stable"), distances.at(on)[:, 0]
+            targets = distances.at(off)[:, 0] - bends
             if not level:
                 rows, within = np.divmod(self.band.cells.T + PADDING, SIDE)
                 own = distances.rows[tuple(rows)]
                 distances.values[own, *within] = self.band.distances
+            samples = Samples(off[order], len(on) / area)
             self._levels[level] = _Level(
-                distances, Samples(off[order], len(on) / area), targets[order]
+                distances, samples, targets[order], bends[order].astype("f4")
             )
         return self._levels[level]
 
@@ -122,7 +125,7 @@ class Encoder:
         return Pyramid(steps, streams, coder.terms, bricks)
 
     def _choose(self, level: int, guess: Bricks, step: float, size: float) -> Bricks:
-        distances, samples, targets = self._level(level)
+        distances, samples, targets, bends = self._level(level)
         lows, highs = (ends((1, 2, 3))[guess.rows] for ends in (guess.values.min, guess.values.max))
         own = (distances.rows > HIGH) | (np.where(distances.rows == HIGH, lows, -highs) < CLEAR)
 
@@ -137,6 +140,9 @@ class Encoder:
         errors = (guess.at(samples.points)[:, 0] - targets) / step
         rate, pull = (level_rate(level), PULL) if level else (FINEST_RATE, FINEST_PULL)
         rate *= (size / step) ** 2
+        if level:  # An edge that is too sharp for this level would ripple the faces beside it.
+            weights = 1 / (1 + (bends / (SHARP * step)) ** 2)
+            samples = samples._replace(trust=np.sqrt(weights / weights.mean() ** 0.5))
         return choose_terms(samples, errors, own, guess, rate, pull, prior, self._threads)
 
     def _repair(self, guess: Bricks, numbers: Bricks, step: float, tolerance: float) -> None:

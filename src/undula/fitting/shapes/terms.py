@@ -27,6 +27,8 @@ class Samples(NamedTuple):
     """In nodes, ascending in x."""
     density: float
     """For each square node of surface."""
+    trust: np.ndarray | None = None
+    """A factor on each point's error."""
 
 
 def level_rate(level: int) -> float:
@@ -49,7 +51,7 @@ def choose_terms(
     Against a squared step over a square node of surface, a bit weighs `rate`, and a squared step
     from the prior `pull`. The terms keep near the zeros of `surface`.
     """
-    (points, density), numbers = samples, Bricks.filled(own)
+    (points, density, trust), numbers = samples, Bricks.filled(own)
     firsts = 2 + np.r_[0, own.sum((1, 2)).cumsum()]
 
     def solve(slab: tuple[int, int]) -> np.ndarray:
@@ -63,6 +65,9 @@ def choose_terms(
         columns.clip(0, found.size + 1, out=columns)
         borders = (columns[:, 0] == 0) | (columns[:, -1] > found.size)
         residuals[borders] += numbers.at(points[near][borders])[:, 0]
+        if trust is not None:
+            weights *= trust[near, None]
+            residuals *= trust[near]
         entries = weights.ravel(), columns.ravel(), np.arange(0, weights.size + 1, 27, dtype="i4")
         by_node = sparse.csr_array(entries, (len(columns), found.size + 2)).tocsc()
         starts, rows = (np.asarray(x, np.int32) for x in (by_node.indptr[1:-1], by_node.indices))
