@@ -7,6 +7,7 @@ from PIL import Image
 
 import undula
 from undula import shapes
+from undula.fields.field import Field
 from undula.fields.grids import View
 from undula.formats.meshes import read_shape
 from undula.geometry.paint import to_bytes, to_linear, to_srgb
@@ -128,3 +129,14 @@ def test_a_texture_that_is_missing_or_outside_the_folder_is_named(textured, tmp_
     paint = read_shape(path).paint
     assert not (paint and paint.textures)
     assert texture.name in caplog.text
+
+
+@pytest.mark.parametrize("name", ["coded terms", "coded colour terms", "steps"])
+def test_any_bytes_decode_to_a_finite_field(painted_field, name):
+    rng, container = np.random.default_rng(0), painted_field.to_container({})
+    points = rng.normal([5, -3, 1], size=(50, 3))
+    for _ in range(5):
+        own = container.arrays[name] = container.arrays[name].copy()
+        own[rng.integers(len(own), size=3)] = rng.integers(256, size=3)
+        field = Field.from_container(container)
+        assert np.isfinite(np.hstack([field(points), field.colour(points)])).all()

@@ -23,7 +23,9 @@ def test_fit_reports_what_score_measures_on_the_saved_file(cli, box, tmp_path):
     assert fitted["reached"]
     assert scored["iou"] == fitted["iou"] >= 0.99
     assert 0 < scored["chamfer"] < 0.01
-    assert "cells" in cli("info", tmp_path / "box.und").out
+    shown = cli("info", tmp_path / "box.und").out
+    assert "cells" in shown
+    assert "B-splines" in shown
 
 
 @pytest.mark.parametrize("suffix", [".ply", ".obj", ".STL", ".glb"])

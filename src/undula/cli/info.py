@@ -105,6 +105,8 @@ def _models(summary: dict[str, Any], header: dict[str, Any]) -> Iterator[str]:
         yield f"{summary['model']}, {summary['preset']} preset, {tiles} tiles"
     if series := header.get("series"):
         yield f"a cosine series of {series['terms']:,} terms"
+    if header.get("inner") == "pyramid":
+        yield "a pyramid of B-splines"
     if "samples" in header:
         yield "the samples themselves"
     if summary["shares"]["corrections"]:
