@@ -99,7 +99,7 @@ def test_masked_pixels_have_no_weight(edited):
         for frame in document["frames"]:
             frame["mask_path"] = "mask.png"
 
-    pixels, weights = read(edited(change)).draw(500, np.random.default_rng(0))
+    pixels, weights = read(edited(change)).draw(np.linspace(0, 1, 503))
     np.testing.assert_array_equal(weights > 0, pixels % 40 >= 10)
 
 

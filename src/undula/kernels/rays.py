@@ -277,16 +277,20 @@ def differentiate(
 def dilate(nodes: np.ndarray, tiles: np.ndarray, marks: np.ndarray, out: np.ndarray) -> None:
     """Set the cells that are marked or face one that is. `tiles` has rows (level, x, y, z)."""
     for cell in range(len(out)):
-        level, i, j, k = tiles[cell // CELLS**3]
-        side, near = 1 / (CELLS << level), marks[cell]
-        x = (i * CELLS + cell // CELLS**2 % CELLS + 0.5) * side
-        y = (j * CELLS + cell // CELLS % CELLS + 0.5) * side
-        z = (k * CELLS + cell % CELLS + 0.5) * side
-        for face in range(6):
-            reach = side * (1.2 * (face & 1) - 0.6)
-            a, b, c = x + reach * (face < 2), y + reach * (2 <= face < 4), z + reach * (face >= 4)
-            if not near and _inside(a, b, c):
-                tile, depth = _leaf(nodes, a, b, c)
-                a, b, c = a * (1 << depth), b * (1 << depth), c * (1 << depth)
-                near = tile >= 0 and marks[_cell(tile, a - int(a), b - int(b), c - int(c))]
+        i, j, k = cell // CELLS**2 % CELLS, cell // CELLS % CELLS, cell % CELLS
+        tile, near = cell // CELLS**3, marks[cell]
+        for face in range(0 if near else 6):
+            way = 2 * (face & 1) - 1
+            di, dj, dk = way * (face < 2), way * (2 <= face < 4), way * (face >= 4)
+            if 0 <= i + di < CELLS and 0 <= j + dj < CELLS and 0 <= k + dk < CELLS:
+                near |= marks[cell + (di * CELLS + dj) * CELLS + dk]
+                continue
+            side = 1 / (CELLS << tiles[tile, 0])
+            x = (tiles[tile, 1] * CELLS + i + 0.5 + 0.6 * di) * side
+            y = (tiles[tile, 2] * CELLS + j + 0.5 + 0.6 * dj) * side
+            z = (tiles[tile, 3] * CELLS + k + 0.5 + 0.6 * dk) * side
+            if not near and _inside(x, y, z):
+                other, level = _leaf(nodes, x, y, z)
+                x, y, z = x * (1 << level), y * (1 << level), z * (1 << level)
+                near = other >= 0 and marks[_cell(other, x - int(x), y - int(y), z - int(z))]
         out[cell] = near

@@ -20,19 +20,29 @@ GAINS = Gains(
 )
 """Coarse detail learns before fine, and shape before colours that change with the view."""
 _INPUT_GAINS = np.r_[np.tile(GAINS.harmonics.repeat(2), 3), 1].astype(np.float32)[:, None]
-SHELLS = 3
-"""The root reaches 2^SHELLS times as far from the subject as the cameras are."""
+SHELLS, SKY_SHELLS = 3, 5
+"""The root reaches 2^SHELLS times as far from the subject as the cameras are. A sky needs to
+be farther, to show no parallax."""
+FOG, SKY = -3.0, 2.5
+"""Logarithms of the optical thickness of a tile at the start."""
 NEAR = 0.1
 """Of the cameras' distance from the subject. Nothing is seen nearer."""
 
 
-def fog(centre: np.ndarray, radius: float, random: np.random.Generator) -> Volume:
-    """Thin and grey, in 4x4x4 tiles among the cameras and shells of ever larger ones outside."""
+def fog(
+    centre: np.ndarray, radius: float, random: np.random.Generator, sky: bool = False
+) -> Volume:
+    """Thin and grey, in 4x4x4 tiles among the cameras and shells of ever larger ones outside.
+
+    With `sky`, the outermost shell is opaque. Rays that must end somewhere would otherwise paint
+    the distance on the nearest fog, where it floats in front of other cameras.
+    """
     block = np.indices((4, 4, 4)).reshape(3, -1).T
     shell = block[(np.abs(block - 1.5) > 1).any(1)]
-    levels = enumerate([*[shell] * SHELLS, block], 2)
+    shells = SKY_SHELLS if sky else SHELLS
+    levels = enumerate([*[shell] * shells, block], 2)
     tiles = np.concatenate([np.insert(at + 2 ** (n - 1) - 2, 0, n, 1) for n, at in levels])
-    side, occupied = radius * 2 ** (SHELLS + 1), np.ones((len(tiles), *[CELLS] * 3), bool)
+    side, occupied = radius * 2 ** (shells + 1), np.ones((len(tiles), *[CELLS] * 3), bool)
     octree = Octree(centre - side / 2, side, tiles.astype(np.int32), occupied)
     volume = Volume(octree, HARMONICS, WIDTHS, np.empty(0), STEPS, NEAR * radius / side)
     volume = replace(volume, weights=padded_zeros(len(tiles), volume.network.shapes))
@@ -42,7 +52,7 @@ def fog(centre: np.ndarray, radius: float, random: np.random.Generator) -> Volum
     for matrix in hidden:
         matrix[:] = random.normal(0, matrix.shape[1] ** -0.5, matrix.shape[1:])
     last[:] = random.normal(0, 0.01, last.shape[1:])
-    last[:, -1, 0] = -2.5 / GAINS.outputs[0]
+    last[:, -1, 0] = np.where(sky & (tiles[:, 0] == 2), SKY, FOG) / GAINS.outputs[0]
     return volume
 
 

@@ -78,11 +78,11 @@ class Photographs:
         targets[:, :3] *= targets[:, 3:]
         return Rays(poses[..., 3], directions, targets)
 
-    def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Pixels in their order, and the weights that make up for how often each is drawn."""
-        strata = (np.arange(count) + random.random(count)) * (self._sums[-1] / count)
-        runs = self._sums.searchsorted(strata).clip(None, len(self._sums) - 1)
-        pixels = (runs * RUN + random.integers(0, RUN, count)).clip(None, len(self.pixels) - 1)
+    def draw(self, lots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Pixels for lots from 0 to 1, and the weights that make up for how often each is drawn."""
+        runs = self._sums.searchsorted(places := lots * self._sums[-1])
+        within = (RUN * (self._sums[runs] - places) / self._odds[runs]).astype(int)
+        pixels = (runs * RUN + within.clip(0, RUN - 1)).clip(None, len(self.pixels) - 1)
         return pixels, self.measured[pixels] * self._odds[runs] ** -CORRECTION
 
     def note(self, pixels: np.ndarray, errors: np.ndarray) -> None:

@@ -40,7 +40,10 @@ Map = Callable[[Callable[[int], Any], Iterable[int]], Iterable[Any]]
 class Trainer:
     def __init__(self, photographs: Photographs, seed: int, threads: int) -> None:
         self.photographs, self.random = photographs, np.random.default_rng(seed)
-        self.volume = volume = networks.fog(photographs.centre, photographs.radius, self.random)
+        sky = not photographs.alpha and photographs.backdrop is None
+        self.volume = volume = networks.fog(
+            photographs.centre, photographs.radius, self.random, sky
+        )
         self.radius = photographs.radius / volume.octree.side
         self.tracers = [Tracer(volume, GAINS) for _ in range(threads)]
         self._make_room(1 << 12)
@@ -94,7 +97,7 @@ class Trainer:
     def _trace(self, count: int, terms: Terms, each: Map) -> tuple[np.ndarray, np.ndarray]:
         """Of new rays, the samples that now have gradients, and their cells."""
         volume, photographs, threads = self.volume, self.photographs, len(self.tracers)
-        pixels, weights = photographs.draw(count, self.random)
+        lots, pixels = (np.arange(count) + self.random.random(count)) / count, np.empty(count, int)
         offsets, behind = self.random.random(count), self.random.random((count, 3), np.float32)
         # Over a random background, only the right opacity gives the right colour.
         if photographs.backdrop is not None:
@@ -104,13 +107,14 @@ class Trainer:
 
         def trace(n: int) -> tuple[np.ndarray, np.ndarray] | None:
             part, tracer = slice(cuts[n], cuts[n + 1]), self.tracers[n]
+            pixels[part], weights = photographs.draw(lots[part])
             origins, directions, targets = photographs.rays(pixels[part])
             rays, own = volume.rays(origins, directions, offsets[part]), slopes[part]
             if (found := tracer.attempt(volume, rays, self.radius)) is None:
                 return None
             misses = found[:, :4] - targets
             misses = misses[:, :3] - misses[:, OPACITY, None] * behind[part]
-            own[:, :3], own[:, 4] = misses * weights[part, None], weights[part]
+            own[:, :3], own[:, 4] = misses * weights[:, None], weights
             own[:, OPACITY] = -np.einsum("ij,ij->i", own[:, :3], behind[part])
             own[:, 5], own[:, 6] = np.einsum("ij,ij->i", misses, misses) / 3, targets[:, OPACITY]
             if photographs.backdrop is not None:
