@@ -1,8 +1,8 @@
 """What a user may ask of a fit. One dataclass feeds the API, the flags and the file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any
 
 from undula.config.bounds import parse_bounds, resolve_bounds
 from undula.config.models import MODELS as MODELS
@@ -94,14 +94,6 @@ class FitOptions(Options):
             raise UndulaError(
                 "Labels are kept with no network; leave out psnr, iou, params and the model."
             )
-
-    @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Self:
-        """From a caller's keywords."""
-        known = [each.name for each in fields(cls)]
-        if unknown := options.keys() - known:
-            raise UndulaError(f"There is no option {min(unknown)}; choose from {', '.join(known)}.")
-        return cls(**options)
 
     def error_bounds(self, ranges: Sequence[float], names: Sequence[str] = ()) -> list[float]:
         """`max_error` for each channel, given their ranges and any names. Without it, infinity."""

@@ -1,10 +1,10 @@
 """Dataclasses of options. A field declares its rules and its help once, for checks and flags."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import field, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 from undula.errors import UndulaError
 
@@ -24,6 +24,14 @@ def parse_names(given: Any) -> list[str]:
 
 class Options:
     """The base of a frozen dataclass of `option` fields, which it checks and parses."""
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Self:
+        """From a caller's keywords."""
+        known = [each.name for each in fields(cls)]  # type: ignore[arg-type]
+        if unknown := options.keys() - known:
+            raise UndulaError(f"There is no option {min(unknown)}; choose from {', '.join(known)}.")
+        return cls(**options)
 
     def __post_init__(self: Any) -> None:
         for each in fields(self):
