@@ -1,6 +1,9 @@
+from . import operators as operators
 from . import zarr as zarr
+from .api import blank as blank
 from .api import fit as fit
 from .api import fit_files as fit_files
+from .api import solve as solve
 from .config.models import register_model as register_model
 from .errors import UndulaError as UndulaError
 from .evaluation.comparison import compare as compare

@@ -1,13 +1,14 @@
-"""`undula.fit` and `undula.fit_files`: from files, arrays or tensors to fields and .und files."""
+"""`fit`, `solve` and `blank`: from files, arrays or tensors to fields and .und files."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from undula.config import FitOptions
+from undula.config.solving import SolveOptions
 from undula.errors import UndulaError
 from undula.fields.dataset import Dataset
 from undula.fields.field import Field
@@ -130,6 +131,44 @@ def fit_files(
                 f"{len(failures)} of {len(outputs)} inputs failed: {', '.join(failures)}."
             )
     return outputs
+
+
+def solve(
+    operator: Callable[[Any], Any],
+    measurements: Any,
+    shape: Sequence[int] | None = None,
+    *,
+    start: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> "Module":
+    """The field whose samples, of this shape, explain the measurements. See `SolveOptions`.
+
+    >>> field = undula.solve(undula.operators.Radon(angles), sinogram, (256, 256), time=60)
+
+    The operator is a differentiable function from a tensor of samples to one of measurements.
+    Those of `undula.operators` know their `shape`. NaN is not measured. `start` is a first
+    estimate, which one that is not linear may need. If that is complex, so is the field.
+    """
+    from undula.fitting.inverse.solve import solve_field
+    from undula.nn.field import with_torch
+
+    parsed = SolveOptions.parse(options)
+    field = solve_field(operator, measurements, shape, parsed, start=start, progress=progress)
+    return with_torch(field)
+
+
+def blank(
+    shape: Sequence[int], channels: int = 1, params: int = 50_000, *, seed: int = 0
+) -> "Module":
+    """An untrained tiled FKAN of at most `params` numbers, to train under any loss.
+
+    It starts near zero, and suits values of about 1. Points are index coordinates in `shape`.
+    """
+    from undula.fitting.blank import blank_field
+    from undula.nn.field import with_torch
+
+    return with_torch(blank_field(shape, channels, params, seed))
 
 
 def _open(

@@ -16,7 +16,18 @@ from undula import __version__
 from undula.cli.console import say
 from undula.errors import UndulaError
 
-COMMANDS = ("fit", "render", "sample", "export", "view", "info", "score", "compare", "waves")
+COMMANDS = (
+    "fit",
+    "solve",
+    "render",
+    "sample",
+    "export",
+    "view",
+    "info",
+    "score",
+    "compare",
+    "waves",
+)
 ACTIONS = {"train": "train", "encode": "encode", "eval": "evaluate", "inspect": "inspect"}
 """Those of `undula waves`, each with its module."""
 

@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from undula.cli.summary import describe_quality, describe_signal, summarise
+    from undula.cli.summary import describe_quality, describe_signal, describe_solve, summarise
     from undula.fields.loading import check_kind
     from undula.storage.container import read_container
 
@@ -37,6 +37,9 @@ def run(args: argparse.Namespace) -> int:
             rows["fit"] = _of_fit(summary, header)
         else:
             rows |= _of_latent(summary) if latent else _of_field(summary, header)
+        if "solved" in summary:
+            rows["quality"] += ", against the solution and not the truth"
+            rows["source"] = describe_solve(summary["solved"])
         if summary["metadata"]:
             rows["metadata"] = ", ".join(_entries(summary["metadata"]))
     lines = (f"{name:<8} {value}".replace("\n", "\\n") for name, value in rows.items())

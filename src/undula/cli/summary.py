@@ -91,6 +91,14 @@ def describe_signal(summary: dict[str, Any]) -> str:
     return text
 
 
+def describe_solve(solved: dict[str, Any]) -> str:
+    axis = f" about detector {solved['center']:.2f}" if solved.get("center") is not None else ""
+    return (
+        f"solved through {solved['operator']}{axis} in {solved['steps']} steps, "
+        f"noise {solved['noise']:.3g}, residual {solved['residual']:.3g}"
+    )
+
+
 def describe_quality(scores: dict[str, Any]) -> str:
     forms = {"psnr": "PSNR {:.2f} dB", "ssim": "SSIM {:.4f}", "iou": "IoU {:.5f}"}
     forms["coverage"] = "coverage {:.5f}"

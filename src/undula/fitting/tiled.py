@@ -147,7 +147,7 @@ def choose_tiling(
     samples /= math.sqrt(np.clip(density, 1 / 64, 1))
     samples *= 1.6 if rounded and axes < 3 else 1  # A larger network gets more from a bit.
     samples = max(samples, min(USEFUL_PER_TILE / crowding, MOST_SAMPLES))
-    while math.prod(counts := _counts(shape, samples)) > max(budget / LEAST_PER_TILE, 1):
+    while math.prod(counts := tile_counts(shape, samples)) > max(budget / LEAST_PER_TILE, 1):
         samples *= 1.25
     spacing = np.clip(min(density, detail), 1e-4, 1) ** (-1 / axes)
     widths = (min(2.2 * spacing - 1, size / n / 2) for size, n in zip(shape, counts, strict=True))
@@ -178,7 +178,7 @@ def lay_out(
     return model, density
 
 
-def _counts(shape: tuple[int, ...], samples: float) -> tuple[int, ...]:
+def tile_counts(shape: tuple[int, ...], samples: float) -> tuple[int, ...]:
     """Tiles of about this many samples, as near to cubes as thin axes allow."""
     counts = [1] * len(shape)
     for done, axis in enumerate(np.argsort(shape, kind="stable")):

@@ -61,7 +61,7 @@ def fill_value_of(page: Any, dtype: np.dtype) -> float | None:
 def tags_for(description: Description, grid: Grid) -> list[tuple[int, str, int, Any, bool]]:
     """The `extratags` of tifffile for samples on `grid`."""
     metadata = description.metadata
-    tags = {_TAGS[name]: value for name, value in _moved(metadata.get("geo", {}), grid).items()}
+    tags = {_TAGS[name]: value for name, value in moved(metadata.get("geo", {}), grid).items()}
     if "fill_value" in metadata:
         tags[_GDAL_NODATA, "s"] = str(metadata["fill_value"])
     if "bands" in metadata:
@@ -77,7 +77,7 @@ def tags_for(description: Description, grid: Grid) -> list[tuple[int, str, int, 
     ]
 
 
-def _moved(source: dict[str, Any], grid: Grid) -> dict[str, Any]:
+def moved(source: dict[str, Any], grid: Grid) -> dict[str, Any]:
     """The georeferencing under which each sample of `grid` lies where it does in the source."""
     geo = {name: np.array(value, float) for name, value in source.items() if name != "names"}
     origin, step = np.array(grid.origin[:-3:-1]), np.array(grid.step[:-3:-1])  # As (x, y).

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,14 @@ from torch import Tensor, nn
 
 from undula.errors import UndulaError
 from undula.fields import field, loading
+from undula.fields.arrays import scaled
 from undula.fields.dataset import Dataset
+from undula.fields.tiled import TiledFKAN
 from undula.kernels import fused
 from undula.nn.derivatives import outputs, with_weights
 from undula.nn.devices import in_turn
 from undula.nn.distances import Distance
+from undula.nn.lattice import Lattice
 from undula.nn.modules import Modules, flat_state
 
 
@@ -48,6 +51,27 @@ class Field(nn.Module):
     def hessian(self, points: Tensor | np.ndarray) -> Tensor:
         """(..., channels, axes, axes), in one pass. It is differentiable too."""
         return self._query(points, 2)
+
+    def samples(self) -> Tensor:
+        """The values at all samples, in the source's layout, differentiable in the weights."""
+        fitted, weights = self._fitted, self._flat()
+        frame, description = fitted.frame, fitted.description
+        plain = type(fitted) is field.Field and isinstance(fitted.model, TiledFKAN)
+        if plain and not frame.kept and weights.is_cpu and weights.dtype == torch.float32:
+            values = scaled(self._lattice(weights), frame.scale, frame.offset)
+            if description.components != description.channels:
+                values = torch.complex(values[..., 0::2], values[..., 1::2])
+        else:
+            points = np.moveaxis(np.indices(description.shape), 0, -1)
+            origin, step = (0, 1) if frame.placement is None else frame.placement
+            values = self(torch.tensor(origin + step * points, dtype=weights.dtype))
+        axis = description.channel_axis
+        return values[..., 0] if axis is None else values.movedim(-1, axis)
+
+    @cached_property
+    def _lattice(self) -> Lattice:
+        assert isinstance(self._fitted.model, TiledFKAN)
+        return Lattice(self._fitted.model)
 
     def distance(self, points: Tensor | np.ndarray) -> Tensor:
         """Of a shape: (...), negative inside. It is differentiable in the points alone."""

@@ -1,0 +1,1 @@
+"""Recovering a signal from indirect measurements."""
