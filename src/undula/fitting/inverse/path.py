@@ -36,6 +36,8 @@ SETTLING = 12
 """The steps in which the residual may still rise, as the first estimate is forgotten."""
 LEVELS, LEVEL_SIZE = 6, 500
 """Into which measurements are sorted by value, and about the fewest in one."""
+DOUBT = 20
+"""A point with far more freedom than the best must win by more than the nudge's luck."""
 INFLATION = 1.02
 """On the degrees of freedom, as cross-validation is erratic where nearly all are spent."""
 
@@ -76,7 +78,10 @@ def _first_threshold(rough: np.ndarray, support: np.ndarray) -> float:
 def _residual_and_freedom(
     predicted: np.ndarray, errors: np.ndarray, following: np.ndarray
 ) -> tuple[float, float]:
-    """Noise may grow with the value, so each level's freedom is weighted by its own noise."""
+    """Noise may grow with the value, so each level's freedom is weighted by its own noise.
+
+    That never lowers the freedom: a level that is fitted closely only seems to have less noise.
+    """
     count = min(math.ceil(len(errors) / LEVEL_SIZE), LEVELS)
     levels = np.searchsorted(np.quantile(predicted, np.arange(1, count) / count), predicted)
     squares, freedoms = (
@@ -84,8 +89,8 @@ def _residual_and_freedom(
     )
     shares = freedoms / np.maximum(np.bincount(levels), 1)
     variances = squares / np.maximum(1 - shares, 0.1)
-    freedom = variances @ shares / variances.sum() if variances.any() else following.mean()
-    return float(squares.sum()) / len(errors), float(freedom)
+    weighted = variances @ shares / (variances.sum() or 1)
+    return float(squares.sum()) / len(errors), float(max(weighted, following.mean()))
 
 
 class Path:
@@ -191,7 +196,8 @@ class Path:
         self._highest, stein = max(self._highest, point.residual), point.stein(self.noise)
         if not self.best or settling or stein < self._least_stein:
             self.best, self._least_stein = point, stein
-        elif self._risk(point) < self._risk(self.best):
+        doubt = DOUBT * max(point.freedom - self.best.freedom, 0) ** 2 / math.sqrt(self.data.count)
+        if (1 + doubt) * self._risk(point) < self._risk(self.best):
             self.best = point
         rose = self._risk(point) >= (1 + RISE) * self._risk(self.best)
         return rose and point.step >= max(self.best.step + PATIENCE, SETTLING)
