@@ -5,8 +5,8 @@ the source holds whole numbers or levels, its values are the whole counts.
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -113,7 +113,7 @@ def _terms(
     """Their sum is gain * model + bias. Networks come first."""
     (gain, bias), grid = line, Grid.of(description.shape)
     if isinstance(model, TiledFKAN) and not one_table:
-        yield networks(model, gain, bias)
+        yield _networks(model, gain, bias)
     elif isinstance(model, Sum) and not one_table:
         yield from _terms(description, model.networks, None, line, whole, False)
         yield from _terms(description, model.series, None, (gain, 0 * bias), False, False)
@@ -224,31 +224,33 @@ def _kernel(model: SampledModel) -> Spec:
     return {"kernel": {"weights": weights, "beyond": beyond}}
 
 
-def networks(model: TiledFKAN, gain: Any, bias: Any) -> Spec:
-    """The tiles of gain * model + bias, in fours of numbers, as network.glsl reads them."""
-    axes, depth = len(model.tiles), max(len(network.widths) for network in model.networks)
-    sizes = np.zeros((len(model.networks), 2 + axes + depth + 1, 4), np.float32)
-    start, parts = sizes.size // 4, []
+def _networks(model: TiledFKAN, gain: np.ndarray, bias: np.ndarray) -> Spec:
+    """Of gain * model + bias. The fades sum to one, so each tile's last layer can take both."""
+    tiles, axes = [], len(model.tiles)
     for tile, network in enumerate(model.networks):
         *matrices, last = network.matrices(model.tile_weights(tile).astype(float))
-        last = last * gain
-        last[-1] += bias
-        harmonics = network.harmonics if network.widths else (0,) * axes
-        fours = [-(-width // 4) for width in (*network.widths, network.components)]
+        last = np.r_[last[:-1] * gain, last[-1:] * gain + bias]
+        fourier = [np.concatenate(matrices[:axes])] if matrices else []
+        harmonics = network.harmonics if matrices else (0,) * axes
+        tiles.append((harmonics, [*fourier, *matrices[axes:], last]))
+    spans = [[(span.low, span.high) for span in along] for along in model.tiling.spans]
+    return packed_networks(tiles) | {"spans": spans, "arc": ARC}
+
+
+def packed_networks(tiles: Sequence[tuple[Sequence[int], Sequence[np.ndarray]]]) -> Spec:
+    """As network.glsl reads them, from each tile's harmonics and its matrices with their biases."""
+    axes, depth = len(tiles[0][0]), max(len(matrices) for _, matrices in tiles)
+    sizes = np.zeros((len(tiles), 2 + axes + depth, 4), np.float32)
+    start, parts = sizes.size // 4, []
+    for own, (harmonics, matrices) in zip(sizes, tiles, strict=True):
+        fours = [-(-matrix.shape[1] // 4) for matrix in matrices]
         row = start >> 12, start & 4095, *harmonics, *fours
-        sizes[tile, : len(row), 0], sizes[tile, 0, 1] = row, len(fours)
-        for number, matrix in enumerate([*matrices, last]):
-            inputs = -(len(matrix) - 1) % 4 * (number >= axes)  # Zeros go before the bias.
-            matrix = np.insert(matrix, [-1] * inputs, 0, 0)
-            parts.append(np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % 4)]).ravel())
-            start += parts[-1].size // 4
-    return {
-        "weights": np.concatenate([sizes.ravel(), *parts], dtype=np.float32),
-        "spans": [[(span.low, span.high) for span in along] for along in model.tiling.spans],
-        "arc": ARC,
-        "defines": {
-            "AXES": axes,
-            "ROW": sizes.shape[1],
-            "FOURS": int(sizes[:, 2 + axes :, 0].max()),
-        },
-    }
+        own[: len(row), 0], own[0, 1] = row, len(fours)
+        inputs = [len(matrices[0]) - 1, *(4 * count for count in fours)]
+        for matrix, height, width in zip(matrices, inputs, fours, strict=False):
+            padded, (rows, columns) = np.zeros((height + 1, 4 * width), np.float32), matrix.shape
+            padded[: rows - 1, :columns], padded[-1, :columns] = matrix[:-1], matrix[-1]
+            parts.append(padded.ravel())
+            start += padded.size // 4
+    defines = {"AXES": axes, "ROW": sizes.shape[1], "FOURS": int(sizes[:, 2 + axes :, 0].max())}
+    return {"weights": np.concatenate([sizes.ravel(), *parts]), "defines": defines}

@@ -16,6 +16,9 @@ MAX_VALUES, MAX_BYTES = 100_000_000, 256_000_000
 """Of a page. A browser's tab holds several times as much while it unpacks them."""
 Spec = dict[str, Any]
 """JSON for the scripts. Arrays may stand anywhere in it."""
+TRIAL = 1 << 16
+"""Numbers on which the filters are tried. Differences suit samples, and not rounded weights."""
+_FILTERS = Filter((0,), planes=True), Filter((), planes=False)
 _FILES = files(__package__)
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.*)";\n', re.MULTILINE)
 
@@ -33,10 +36,11 @@ def assemble(contents: Spec) -> str:
 
     def packed(array: np.ndarray) -> Spec:
         """Unsigned numbers or float32, as `unpack` in arrays.js reads them."""
-        data = zlib.compress(Filter((0,), planes=True).apply(array.ravel()).data, 3)
-        arrays.append(base64.b64encode(data).decode())
+        flat = array.ravel()
+        best = min(_FILTERS, key=lambda each: len(_deflated(each, flat[len(flat) // 2 :][:TRIAL])))
+        arrays.append(base64.b64encode(_deflated(best, flat)).decode())
         check_size(sum(map(len, arrays)), MAX_BYTES, "bytes")
-        return {"array": len(arrays) - 1, "dtype": array.dtype.name}
+        return {"array": len(arrays) - 1, "dtype": array.dtype.name, "filtered": best.planes}
 
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"default": packed, "allow_nan": False}
@@ -48,6 +52,10 @@ def assemble(contents: Spec) -> str:
         style=(_FILES / "style.css").read_text("utf-8"),
         script="\n".join(_with_imports("main.js", {}).values()),
     )
+
+
+def _deflated(filter: Filter, numbers: np.ndarray) -> bytes:
+    return zlib.compress(filter.apply(numbers).data, 3)
 
 
 def _with_imports(name: str, found: dict[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-// The page's arrays, which page.py stored as differences, byte plane by byte plane, deflated.
+// The page's arrays, which page.py deflated. A filtered one has differences, byte plane by plane.
 
 const TYPES = {
   uint8: Uint8Array,
@@ -7,12 +7,13 @@ const TYPES = {
   float32: Float32Array,
 };
 
-async function unpack({ array, dtype }) {
+async function unpack({ array, dtype, filtered }) {
   const text = atob(document.getElementById(`array-${array}`).textContent);
   const packed = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
   const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
   const planes = new Uint8Array(await new Response(stream).arrayBuffer());
+  if (!filtered) return new TYPES[dtype](planes.buffer);
 
   const width = TYPES[dtype].BYTES_PER_ELEMENT;
   const words = new TYPES[`uint${8 * width}`](planes.length / width);

@@ -37,8 +37,17 @@ export class Colours {
     this.#refresh();
   }
 
-  /** For display.frag. */
-  get uniforms() {
+  /**
+   * Draws one texture of counts on the canvas, or two that meet at the share `wipe` across it.
+   * A pixel shows the texel at `stretch` times its place, plus `shift`.
+   */
+  display(textures, wipe, stretch, shift) {
+    const { width, height } = this.gpu.canvas;
+    const sides = { left: textures[0], right: textures.at(-1), wipe: wipe * width };
+    this.gpu.run("display", null, { ...this.#uniforms, ...sides, height, stretch, shift });
+  }
+
+  get #uniforms() {
     const { mode, components, level, width, light, map, alpha, opaque, profile, origin } =
       this.look;
     const unit = mode === "phase" ? 1 : this.variable.unit[components[0]];

@@ -63,14 +63,30 @@ export class Gpu {
   /** Runs a shader on a box [x, y, width, height] of a texture, or of the canvas if that is null. */
   run(name, target, uniforms, { box, defines } = {}) {
     const { gl } = this;
-    const { program, setters } = this.#program(name, defines);
     const { width, height } = target ?? this.canvas;
     this.#aim(target);
     gl.viewport(...(box ?? [0, 0, width, height]));
-    gl.useProgram(program);
-    for (const [key, set] of setters) set(uniforms[key]);
+    this.#use(name, uniforms, defines);
     gl.drawArrays(gl.TRIANGLES, 0, 3);
     return target;
+  }
+
+  /** Draws the nearest of a mesh's triangles, or of a cloud's points, over the value `empty`. */
+  rasterise(target, uniforms, corners, empty) {
+    const { gl } = this;
+    const depths = gl.createRenderbuffer();
+    gl.bindRenderbuffer(gl.RENDERBUFFER, depths);
+    gl.renderbufferStorage(gl.RENDERBUFFER, gl.DEPTH_COMPONENT24, target.width, target.height);
+    this.#aim(target);
+    gl.framebufferRenderbuffer(gl.FRAMEBUFFER, gl.DEPTH_ATTACHMENT, gl.RENDERBUFFER, depths);
+    gl.viewport(0, 0, target.width, target.height);
+    gl.clearBufferfv(gl.COLOR, 0, [empty, empty, empty, empty]);
+    gl.clearBufferfv(gl.DEPTH, 0, [1]);
+    gl.enable(gl.DEPTH_TEST);
+    this.#use("mesh", uniforms);
+    gl.drawArrays(uniforms.cloud ? gl.POINTS : gl.TRIANGLES, 0, corners);
+    gl.disable(gl.DEPTH_TEST);
+    gl.deleteRenderbuffer(depths);
   }
 
   /** Resolves once the card has done all that it was given. The page stays responsive meanwhile. */
@@ -105,19 +121,22 @@ export class Gpu {
     gl.framebufferTexture2D(gl.FRAMEBUFFER, gl.COLOR_ATTACHMENT0, gl.TEXTURE_2D, target.handle, 0);
   }
 
-  #program(name, defines = {}) {
+  #use(name, uniforms, defines = {}) {
     const lines = Object.entries(defines).map((pair) => `#define ${pair.join(" ")}\n`);
     const prelude = `#version 300 es\n${lines.join("")}${SHADERS["common.glsl"]}`;
     const key = name + lines;
     if (!this.#programs.has(key)) this.#programs.set(key, this.#link(prelude, name));
-    return this.#programs.get(key);
+    const { program, setters } = this.#programs.get(key);
+    this.gl.useProgram(program);
+    for (const [uniform, set] of setters) set(uniforms[uniform]);
   }
 
   #link(prelude, name) {
     const { gl } = this;
     const source = (file) => SHADERS[file].replace(/#include "(.*)"/g, (_, other) => source(other));
     const program = gl.createProgram();
-    const stages = { "cover.vert": gl.VERTEX_SHADER, [`${name}.frag`]: gl.FRAGMENT_SHADER };
+    const vertex = `${name}.vert` in SHADERS ? `${name}.vert` : "cover.vert";
+    const stages = { [vertex]: gl.VERTEX_SHADER, [`${name}.frag`]: gl.FRAGMENT_SHADER };
     for (const [file, stage] of Object.entries(stages)) {
       const shader = gl.createShader(stage);
       gl.shaderSource(shader, prelude + source(file));
@@ -151,6 +170,7 @@ export class Gpu {
         gl.uniform1i(location, unit);
       };
     }
+    if (type === gl.FLOAT_MAT3) return (value) => gl.uniformMatrix3fv(location, false, value);
     const form = {
       [gl.BOOL]: "1i",
       [gl.INT]: "1i",

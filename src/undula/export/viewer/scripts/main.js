@@ -4,6 +4,7 @@ import { withArrays } from "./arrays.js";
 import { menu, section } from "./controls.js";
 import { Curve } from "./curve.js";
 import { Gpu } from "./gpu.js";
+import { Orbit } from "./orbit.js";
 import {
   byId,
   element,
@@ -16,8 +17,8 @@ import {
 } from "./page.js";
 import { Slices } from "./slices.js";
 
-const VIEWS = { curve: Curve, slices: Slices };
-const { variables, maps } = JSON.parse(byId("contents").textContent);
+const VIEWS = { curve: Curve, orbit: Orbit, slices: Slices };
+const { variables, choice, maps } = JSON.parse(byId("contents").textContent);
 let gpu, view, lifetime;
 
 async function show(number) {
@@ -48,7 +49,7 @@ function startGpu() {
 }
 
 const chooser = menu(
-  "Variable",
+  choice,
   variables.map(({ name }) => name),
   (number) => working(() => show(number)),
 );

@@ -48,7 +48,8 @@ export async function working(work) {
 
 /**
  * Returns a function that asks for `task` to run: once a frame at most, and never twice at once.
- * A long task should stop when its argument, a function, says that it is out of date.
+ * A long task should stop when its argument, a function, says that it is out of date: that it has
+ * been asked for again, and has had so many milliseconds.
  */
 export function onDemand(task, signal) {
   const PATIENCE = 150; // Milliseconds. A task that is quicker is shown, however often it is asked.
@@ -57,9 +58,10 @@ export function onDemand(task, signal) {
     while (wanted) {
       await new Promise(requestAnimationFrame);
       wanted = false;
-      const deadline = performance.now() + PATIENCE;
-      if (!signal.aborted)
-        await task(() => signal.aborted || (wanted && performance.now() > deadline));
+      const started = performance.now();
+      const stale = (patience = PATIENCE) =>
+        signal.aborted || (wanted && performance.now() - started >= patience);
+      if (!signal.aborted) await task(stale);
     }
   }
   return () => {

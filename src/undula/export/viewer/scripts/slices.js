@@ -209,19 +209,12 @@ export class Slices {
   }
 
   #display() {
-    const { gpu, frame } = this;
+    const { frame } = this;
     if (frame?.what !== this.what) return;
     const [now, then] = [this.viewport.placement, frame.placement];
     const stretch = then.scales.map((scale, n) => scale / now.scales[n]);
-    gpu.run("display", null, {
-      ...this.colours.uniforms,
-      left: frame.textures[0],
-      right: frame.textures.at(-1),
-      wipe: this.wipe.share * gpu.canvas.width,
-      height: gpu.canvas.height,
-      stretch,
-      shift: stretch.map((by, n) => then.corner[n] - then.start[n] - by * now.corner[n]),
-    });
+    const shift = stretch.map((by, n) => then.corner[n] - then.start[n] - by * now.corner[n]);
+    this.colours.display(frame.textures, this.wipe.share, stretch, shift);
     const [left, top, width, height] = [...now.start, ...now.size].map(
       (n) => `${n / devicePixelRatio}px`,
     );

@@ -23,6 +23,8 @@ void main() {
       angles[axis] = next ? place.z : place.y;
       share *= next ? place.w : 1.0 - place.w;
     }
-    if (share > 0.0) sum += share * network(tile, angles, group);
+    if (share == 0.0) continue;
+    network(tile, angles);
+    sum += share * outputs[group];
   }
 }
