@@ -144,7 +144,7 @@ def test_light_is_shown_through_the_srgb_curve(viewer, fitted, waves, tmp_path):
             np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
         )
 
-    assert_scales(viewer.show(field).set({"Level": 4, "Window": 8}), encoded, (0.5, 1, 4))
+    assert_scales(viewer.show(field).set({"Window": 8}), encoded, (0.5, 1, 4))
 
 
 def test_gaps_are_clear_unless_filled_and_extreme_values_are_kept(viewer, fitted, waves):

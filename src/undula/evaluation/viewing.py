@@ -93,7 +93,8 @@ def _page(
             _of_field(field, reference)
             | {"summary": _summary(field, facts), "facts": _facts(field, facts)}
         ]
-    contents = {"title": title, "variables": variables, "maps": colour_maps()}
+    choice = "Variable" if isinstance(stored, Dataset) else "Show"
+    contents = {"title": title, "choice": choice, "variables": variables, "maps": colour_maps()}
     return assemble(contents).encode(errors="replace")  # A file's name need not be UTF-8.
 
 

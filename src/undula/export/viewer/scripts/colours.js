@@ -101,6 +101,7 @@ export class Colours {
 
   #change(settings) {
     Object.assign(this.look, settings);
+    if (this.look.light) this.look.level = this.look.width / 2; // Black stays at no light.
     this.#refresh();
     this.changed();
   }
@@ -111,6 +112,7 @@ export class Colours {
     this.menu.hidden = this.scale.hidden = coloured;
     for (const part of [this.level, this.width, this.presets]) part.hidden = labels;
     this.scale.hidden ||= labels;
+    this.level.hidden ||= Boolean(light);
     this.menu.set(Object.keys(this.maps).indexOf(map));
     const usual = windowOf(range);
     const step = 10 ** Math.floor(Math.log10(usual.width / 200));
@@ -123,8 +125,7 @@ export class Colours {
     this.bar.getContext("2d").putImageData(pixels, 0, 0);
     const shares = [0, light ? 0.214 : 0.5, 1]; // sRGB's middle grey is at 0.214.
     const ticks = shares.map((share) => formatNumber(level + (share - 0.5) * width, width / 200));
-    ticks[2] += units && ` ${units}`;
-    this.ticks.replaceChildren(...ticks.map((text) => element("span", {}, text)));
+    this.ticks.replaceChildren(...[...ticks, units].map((text) => element("span", {}, text)));
   }
 
   #table(map) {

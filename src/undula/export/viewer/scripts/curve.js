@@ -2,7 +2,7 @@
 
 import { clamp, listOf } from "./arrays.js";
 import { COMPARISONS, LAYERS, wipe } from "./comparison.js";
-import { button, menu, row, section, segments } from "./controls.js";
+import { button, menu, row, section, segments, toggle } from "./controls.js";
 import { Field, GAP } from "./field.js";
 import { listenToKeys, listenToPointers, movingKeys } from "./gestures.js";
 import { element, fillStage, formatCoordinate, onDemand, showReadout, stage } from "./page.js";
@@ -75,6 +75,7 @@ export class Curve {
           sets.map((set) => `${set[0].name} on`),
           (at) => change({ lanes: sets[at] }),
         ),
+        toggle("Fit the height", (fitsHeight) => change({ fitsHeight })),
         row(
           this.player && this.playButton,
           button("Show all", () => this.#show(-0.5, this.size)),
@@ -144,6 +145,12 @@ export class Curve {
     return this.#samples.get(key);
   }
 
+  #rangeInSight({ counts, value }) {
+    const seen = counts.subarray(Math.max(this.start, 0), this.start + this.span + 2);
+    const known = seen.filter((count) => count < GAP / 2);
+    return [Math.min, Math.max].map((end) => value(known.reduce((a, b) => end(a, b), known[0] ?? 0)));
+  }
+
   async #draw() {
     const {
       start,
@@ -172,7 +179,8 @@ export class Curve {
         curves.push({ layer, smooth, value, counts: this.#counts(layer, component) });
       }
       const most = variable.error?.largest[component];
-      lanes.push({ name, curves, range: layers[0] === "error" ? [-most, most] : range });
+      const whole = layers[0] === "error" ? [-most, most] : range;
+      lanes.push({ name, curves, range: this.fitsHeight ? this.#rangeInSight(curves.at(-1)) : whole });
     }
     this.plot = new Plot(
       this.canvas,

@@ -56,14 +56,19 @@ export function listenToPointers(canvas, actions, signal) {
   });
 }
 
+const TAKEN = [
+  ["select, [type=number]", /./],
+  ["[type=range], [type=radio]", /^Arrow/],
+  ["button, summary, [type=checkbox]", /^( |Enter)$/],
+];
+
 /** `keys` has an action for each key, which gets the event. Controls keep the keys that they use. */
 export function listenToKeys(keys, signal) {
   const listener = (event) => {
     const { key, target } = event;
     if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented) return;
-    const types = target.matches("select, [type=number]");
-    const moves = target.matches("input, button, summary") && (key.length > 1 || key === " ");
-    if (types || moves || !Object.hasOwn(keys, key)) return;
+    const taken = TAKEN.some(([controls, used]) => target.matches(controls) && used.test(key));
+    if (taken || !Object.hasOwn(keys, key)) return;
     event.preventDefault();
     keys[key](event);
   };

@@ -69,6 +69,7 @@ export class Slices {
       change({ gradient }, this.options),
     );
     this.controls = [
+      this.position.element,
       section(
         reference &&
           segments("Compare", COMPARISONS, (at) => change({ comparison: COMPARISONS[at] })),
@@ -81,7 +82,6 @@ export class Slices {
         field.marks?.gaps && toggle("Fill gaps", (fillGaps) => change({ fillGaps }, this.options)),
         this.zoomBox,
       ),
-      this.position.element,
       this.colours.element,
     ];
     this.backdrop = element("div", { className: "backdrop" });
