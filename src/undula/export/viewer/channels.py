@@ -62,8 +62,8 @@ def views_of(
     )
     photographic |= dtype.itemsize == 1 and len(description.shape) == 2 and not labels
     colour_map = "Viridis" if description.kind == "array" and not photographic else "Grey"
-    if labels and not photographic and dtype.kind != "b":
-        colour_map = "Labels"
+    if labels and not photographic:
+        colour_map = "Grey" if dtype.kind == "b" else "Labels"
 
     def view(name: str, mode: str, *components: int, **others: Any) -> Spec:
         own, ends = some[:, components], ranges[:, components]

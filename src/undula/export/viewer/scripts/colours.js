@@ -57,6 +57,7 @@ export class Colours {
       alpha: listOf(4, (lane) => (lane === alpha ? unit / opaque : 0)),
       window: [(level - width / 2 - origin) / unit, width / unit],
       light,
+      shaded: this.look.shaded,
       labels: map === "Labels",
       map: this.#texture(map, 256, () => this.#table(map)),
       profile:
@@ -93,7 +94,7 @@ export class Colours {
       const look = signed
         ? { mode: "value", map: "Blue to red" }
         : { mode: "largest", map: "Magma" };
-      return { ...look, components, origin: 0, range, bulk, units };
+      return { ...look, components, origin: 0, range, bulk, units, shaded: channel.shaded };
     }
     const origin = mode === "phase" ? 0 : variable.origin[components[0]];
     return { ...channel, origin, units: mode === "phase" ? "rad" : units };

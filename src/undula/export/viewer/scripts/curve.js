@@ -148,7 +148,9 @@ export class Curve {
   #rangeInSight({ counts, value }) {
     const seen = counts.subarray(Math.max(this.start, 0), this.start + this.span + 2);
     const known = seen.filter((count) => count < GAP / 2);
-    return [Math.min, Math.max].map((end) => value(known.reduce((a, b) => end(a, b), known[0] ?? 0)));
+    return [Math.min, Math.max].map((end) =>
+      value(known.reduce((a, b) => end(a, b), known[0] ?? 0)),
+    );
   }
 
   async #draw() {
@@ -180,7 +182,11 @@ export class Curve {
       }
       const most = variable.error?.largest[component];
       const whole = layers[0] === "error" ? [-most, most] : range;
-      lanes.push({ name, curves, range: this.fitsHeight ? this.#rangeInSight(curves.at(-1)) : whole });
+      lanes.push({
+        name,
+        curves,
+        range: this.fitsHeight ? this.#rangeInSight(curves.at(-1)) : whole,
+      });
     }
     this.plot = new Plot(
       this.canvas,

@@ -71,7 +71,7 @@ export class Gpu {
     return target;
   }
 
-  /** Draws the nearest of a mesh's triangles, or of a cloud's points, over the value `empty`. */
+  /** Draws the nearest of a mesh's triangles over the value `empty`. */
   rasterise(target, uniforms, corners, empty) {
     const { gl } = this;
     const depths = gl.createRenderbuffer();
@@ -84,7 +84,7 @@ export class Gpu {
     gl.clearBufferfv(gl.DEPTH, 0, [1]);
     gl.enable(gl.DEPTH_TEST);
     this.#use("mesh", uniforms);
-    gl.drawArrays(uniforms.cloud ? gl.POINTS : gl.TRIANGLES, 0, corners);
+    gl.drawArrays(gl.TRIANGLES, 0, corners);
     gl.disable(gl.DEPTH_TEST);
     gl.deleteRenderbuffer(depths);
   }

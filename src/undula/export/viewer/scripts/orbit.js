@@ -10,7 +10,14 @@ import { listenToKeys, listenToPointers, movingKeys } from "./gestures.js";
 import { fillStage, formatNumber, onDemand, showReadout, stage } from "./page.js";
 
 const DRAFT_TIME = 40; // Milliseconds for a picture while the camera moves.
-const PICTURE = { mode: "colour", components: [0, 1, 2], alpha: 3, opaque: 1, range: [0, 1], map: "Grey" };
+const PICTURE = {
+  mode: "colour",
+  components: [0, 1, 2],
+  alpha: 3,
+  opaque: 1,
+  range: [0, 1],
+  map: "Grey",
+};
 
 export class Orbit {
   comparison = "Field";
@@ -24,7 +31,10 @@ export class Orbit {
   constructor(gpu, variable, { maps, signal }) {
     Object.assign(this, { gpu, variable, camera: new Camera(gpu.canvas, variable.camera) });
     const lists = Object.entries(variable.lists).map(([name, { numbers, low, step }]) => {
-      return [name, gpu.list(step ? Float32Array.from(numbers, (n) => low + step * n) : numbers)];
+      return [
+        name,
+        gpu.list(step ? new Float32Array(numbers).map((n) => low + step * n) : numbers),
+      ];
     });
     this.uniforms = { ...variable.uniforms, ...Object.fromEntries(lists) };
     this.draw = onDemand((stale) => this.#draw(stale), signal);
@@ -102,7 +112,8 @@ export class Orbit {
     const gain = clamp(DRAFT_TIME / (performance.now() - started), 0.25, 4);
     this.pace = clamp((gain * width * height) / stride ** 2, 2000, 1e7);
     if (stride > 1 && !stale(0)) await this.#picture(1, () => stale(0));
-    if (this.variable.shader === "shape" && !stale(0)) await this.#picture(1, () => stale(0), this.frame);
+    if (this.variable.shader === "shape" && !stale(0))
+      await this.#picture(1, () => stale(0), this.frame);
     if (!stale(0)) this.read();
   }
 
@@ -110,7 +121,13 @@ export class Orbit {
   async #picture(stride, stale, draft) {
     const { gpu, comparison, variable } = this;
     const size = [gpu.canvas.width, gpu.canvas.height].map((side) => Math.ceil(side / stride));
-    const uniforms = { ...this.uniforms, ...this.camera.uniforms(stride), size, draft: draft?.textures.at(-1) };
+    const uniforms = {
+      ...this.uniforms,
+      ...this.camera.uniforms(stride),
+      size,
+      draft: draft?.textures.at(-1),
+    };
+    uniforms.painted = Boolean(uniforms.mean) && comparison === "Field"; // A reference has no colours.
     const textures = LAYERS[comparison].map(() => gpu.texture(...size));
     const rows = Math.ceil(Math.max(this.pace, 1 << 15) / size[0]);
     for (const [n, layer] of LAYERS[comparison].entries()) {
@@ -118,7 +135,12 @@ export class Orbit {
         if (layer === "field") this.#cast(textures[n], uniforms, [0, top, size[0], rows]);
         else {
           const empty = layer === "error" ? GAP : 0;
-          gpu.rasterise(textures[n], { ...uniforms, error: layer === "error" }, variable.corners, empty);
+          gpu.rasterise(
+            textures[n],
+            { ...uniforms, error: layer === "error" },
+            variable.corners,
+            empty,
+          );
         }
         await gpu.finished();
         if (stale()) return gpu.free(...textures);
@@ -137,7 +159,7 @@ export class Orbit {
   #display() {
     if (!this.frame) return;
     const { textures, stride, comparison } = this.frame;
-    if (comparison === "Error") this.colours.show({ components: [0] }, "error");
+    if (comparison === "Error") this.colours.show({ components: [0], shaded: true }, "error");
     else this.colours.show(PICTURE, "values");
     this.colours.display(textures, this.wipe.share, [1 / stride, 1 / stride]);
   }
@@ -149,12 +171,20 @@ export class Orbit {
     const pixel = pointer.map((at) => Math.floor(at * devicePixelRatio));
     const uniforms = { ...this.uniforms, ...this.camera.uniforms(1, pixel), locate: true };
     const texel = pixel.map((at) => Math.floor(at / frame.stride));
-    const reads = [gpu.read(this.#cast(gpu.scratch(1, 1), uniforms)), gpu.read(frame.textures[0], [...texel, 1, 1])];
+    const reads = [
+      gpu.read(this.#cast(gpu.scratch(1, 1), uniforms)),
+      gpu.read(frame.textures[0], [...texel, 1, 1]),
+    ];
     gpu.sweep();
     const [[x, y, z, met], [error]] = await Promise.all(reads);
     const { corner, side, resolution } = variable.place;
-    const place = [x, y, z].map((at, n) => `${"xyz"[n]} ${formatNumber(corner[n] + side[n] * at, resolution)}`);
+    const place = [x, y, z].map(
+      (at, n) => `${"xyz"[n]} ${formatNumber(corner[n] + side[n] * at, resolution)}`,
+    );
     const measured = frame.comparison === "Error" && error < GAP / 2;
-    showReadout(met ? place.join("  ·  ") : "", measured ? `error ${formatNumber(error, 0.01)} cells` : "");
+    showReadout(
+      met ? place.join("  ·  ") : "",
+      measured ? `error ${formatNumber(error, 0.001)} cells` : "",
+    );
   }
 }

@@ -9,6 +9,7 @@ uniform int mode;
 uniform vec4 shown, alpha;  // 1 for each component that is shown; 1 / opaque for alpha.
 uniform vec2 window;  // Its lower end, and its width.
 uniform bool light, labels;
+uniform bool shaded;  // By the last component.
 uniform sampler2D map, profile;
 out vec4 colour;
 
@@ -56,5 +57,5 @@ void main() {
   else if (mode == PHASE) rgb = mapped(own == vec4(0) ? 0.0 : atan(own.y + own.w, own.x + own.z));
   else if (mode == LARGEST) rgb = mapped(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)));
   else rgb = mapped(dot(value, shown));
-  colour = vec4(rgb, 1) * (alpha == vec4(0) ? 1.0 : clamp(dot(value, alpha), 0.0, 1.0));
+  colour = vec4(shaded ? rgb * value.w : rgb, 1) * (alpha == vec4(0) ? 1.0 : clamp(dot(value, alpha), 0.0, 1.0));
 }

@@ -1,15 +1,14 @@
-// A shape's reference: shaded, or with the field's distance at each of its points.
+// A shape's reference: shaded, or as the field's distance at each of its points and the shade there.
 #include "camera.glsl"
 #include "spline.glsl"
 
-uniform bool error, cloud;
+uniform bool error;
 uniform float density;  // Nodes to a cell.
 in vec3 point;
 out vec4 colour;
 
 void main() {
-  vec3 normal = cross(dFdx(point), dFdy(point));
-  vec4 found = error || cloud ? spline(point) : vec4(0);
-  if (cloud) normal = found.xyz + 1e-6 * camera[2];  // A point has no face.
-  colour = error ? found.wwww / density : vec4(gamma(lit(normalize(normal) * camera, clay)), 1);
+  float light = lit(cross(dFdx(point), dFdy(point)) * camera);
+  if (error) colour = vec4(spline(gridOf(0), point).w / density, gamma(vec3(light)));
+  else colour = vec4(gamma(light * clay), 1);
 }

@@ -10,5 +10,4 @@ void main() {
   point = item(vertices, int(item(corners, gl_VertexID >> 2)[gl_VertexID & 3])).xyz;
   vec3 seen = (point - eye) * camera;
   gl_Position = vec4(2.0 * (centre + focal * vec2(1, -1) * seen.xy) / size - 1.0, -seen.z / depth, 1);
-  gl_PointSize = max(2.0, focal.x);
 }
