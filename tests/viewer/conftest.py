@@ -30,7 +30,7 @@ SETTLED = """async () => {
 
 class Viewer:
     def __init__(self, browser, folder, **context):
-        context = {"viewport": {"width": 760, "height": 480}} | context
+        context = {"viewport": {"width": 680, "height": 340}} | context
         self.page, self.folder = browser.new_context(**context).new_page(), folder
         self.complaints, self.names = [], itertools.count()
         self.page.set_default_timeout(60_000)

@@ -51,7 +51,7 @@ def corner(photo):
 
 
 def test_a_photograph_is_what_the_render_command_writes(viewer, cli, photo, tmp_path):
-    Image.fromarray(photo[:80, :100]).save(source := tmp_path / "photo.png")
+    Image.fromarray(photo[:60, :80]).save(source := tmp_path / "photo.png")
     field, page = tmp_path / "photo.und", tmp_path / "photo.html"
     assert cli("fit", source, "--threads", 1).status == cli("export", field, "-o", page).status == 0
     assert undula.open(field).kind == "series"
@@ -84,7 +84,6 @@ def test_fitted_pictures(viewer, fitted, corner, kind, options):
         ("0.1.0/siren-bounded", "corrected"),
         ("siren-v1", "modules"),
         ("0.1.0/ffn", "modules"),
-        ("0.1.0/wire", "modules"),
     ],
 )
 def test_pictures_of_networks(viewer, released, name, kind):

@@ -1,5 +1,6 @@
 """What a page can show of anything stored: its *variables*, each with its part of the reference."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -102,8 +103,8 @@ def _of_photographs(scene: Scene, reference: Source) -> Spec:
     held_out = not Path(reference).is_dir() or (Path(reference) / scenes.HELD_OUT).is_file()
     frames = (scenes.held_out_frames if held_out else scenes.training_frames)(Path(reference))
     shape, behind = frames[0].photograph().shape[:2], np.array(scene.background or WHITE)
-    count = min(PHOTOGRAPHS, len(frames), max(PHOTOGRAPHS_VALUES // (3 * np.prod(shape)), 1))
-    check_size(9 * int(count * np.prod(shape)))
+    count = min(PHOTOGRAPHS, len(frames), max(PHOTOGRAPHS_VALUES // (3 * math.prod(shape)), 1))
+    check_size(9 * count * math.prod(shape))
     names, truths, views = [], [], []
     for frame in (frames[n * len(frames) // count] for n in range(count)):
         if (pixels := frame.photograph()).shape[:2] == shape:

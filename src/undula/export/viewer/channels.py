@@ -49,7 +49,7 @@ def views_of(
     values: np.ndarray,
     ranges: np.ndarray,
     spacing: list[float],
-    labels: bool,
+    classes: bool,
 ) -> list[Spec]:
     """Each has the `components` that it shows, how, their `range`, and the `bulk` of that.
 
@@ -60,9 +60,9 @@ def views_of(
     photographic = description.kind in ("image", "video") and (
         dtype.itemsize == 1 or "tiff" not in metadata
     )
-    photographic |= dtype.itemsize == 1 and len(description.shape) == 2 and not labels
+    photographic |= dtype.itemsize == 1 and len(description.shape) == 2 and not classes
     colour_map = "Viridis" if description.kind == "array" and not photographic else "Grey"
-    if labels and not photographic:
+    if classes and not photographic:
         colour_map = "Grey" if dtype.kind == "b" else "Labels"
 
     def view(name: str, mode: str, *components: int, **others: Any) -> Spec:

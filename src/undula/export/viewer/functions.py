@@ -27,7 +27,7 @@ from undula.kernels.interpolation import polynomials
 from undula.kernels.network import ARC
 from undula.signals import Description, Grid, to_values
 from undula.signals.limits import MAX_AXES
-from undula.signals.windows import Block, Windowed, lengths_of
+from undula.signals.windows import Block, Windowed, blocks, lengths_of
 
 GAP, MOST, LEAST = 3e38, 1e30, 1e-30
 """In counts. GAP marks a missing value, as in common.glsl, and 0 an ordinary one."""
@@ -75,7 +75,7 @@ def on_grid(model: Model, grid: Grid) -> np.ndarray:
 
 
 def function_of(field: Field, outputs: np.ndarray, units: Units, one_table: bool) -> Spec:
-    """`outputs` are the model's at the source's samples."""
+    """`outputs` are the model's at the source's samples, and may be overwritten."""
     model, frame, description = field.model, field.frame, field.description
     gain, bias = frame.scale / units.unit, units.counts(frame.offset)
     spec = {"limits": units.counts(limits_of(description)[:, None]).T.tolist()}
@@ -128,7 +128,9 @@ def _terms(
         exact, placed = isinstance(model, ExactSamples), Spec()
         if not isinstance(model, SampledModel):
             model, outputs, placed = _tabulated(description, model, outputs)
-        yield table(gain * outputs + bias, whole, exact) | _kernel(model) | placed
+        outputs *= gain
+        outputs += bias
+        yield table(outputs, whole, exact) | _kernel(model) | placed
 
 
 def _tabulated(
@@ -157,24 +159,25 @@ def _tabulated(
 
 
 def table(counts: np.ndarray, whole: bool, exact: bool = False) -> Spec:
-    """Of counts (*axes, components). Without a kernel, the page takes the nearest sample."""
-    ones, flat = np.ones(counts.shape[-1]), counts.reshape(-1, counts.shape[-1])
-    low, high = np.array([(column.min(), column.max()) for column in flat.T]).T
+    """Of counts (*axes, components), which it overwrites. With no kernel, the page takes the
+    nearest sample."""
+    step, (low, high) = np.ones(counts.shape[-1]), ranges_of(counts)
     if (high - low).max() > STEPS if whole else exact:
-        return _placed(counts.astype(np.float32)) | {"low": [0] * len(low), "step": ones.tolist()}
+        return _placed(counts.astype(np.float32)) | {"low": [0] * len(low), "step": step.tolist()}
     if not whole:
         step = np.where(high > low, high - low, 1) / STEPS
-    elif (low := np.floor(low)).size and (flat % 1).any():
+    elif any((counts[block] % 1).any() for block in blocks(counts.shape)):
         # In an odd number of parts, each count still rounds to the same whole one.
-        step = 1 / (2 * np.maximum(7, 2048 // (high - low + 1)) + 1)
-    else:
-        step = ones
-    numbers = counts - low
-    numbers /= step
-    return _placed(_narrowed(numbers.round(out=numbers))) | {
-        "low": low.tolist(),
-        "step": step.tolist(),
-    }
+        low, step = np.floor(low), 1 / (2 * np.maximum(7, 2048 // (high - low + 1)) + 1)
+    counts -= low
+    counts /= step
+    numbers = _narrowed(counts.round(out=counts))
+    return _placed(numbers) | {"low": low.tolist(), "step": step.tolist()}
+
+
+def ranges_of(values: np.ndarray) -> np.ndarray:
+    """(2, components). NumPy is slow to reduce all of them at once."""
+    return np.array([(own.min(), own.max()) for own in np.moveaxis(values, -1, 0)]).T
 
 
 def kept_marks(field: Field) -> tuple[np.ndarray, np.ndarray]:

@@ -39,8 +39,7 @@ def describe(
         values = frame.scale * outputs
         values += frame.offset
         values.clip(*functions.limits_of(description), out=values)
-    columns = values.reshape(-1, description.components).T
-    ranges = np.array([(column.min(), column.max()) for column in columns]).T
+    ranges = functions.ranges_of(values)
     if description.unit:
         ranges = to_values(description.cast(ranges))
     picture = is_picture(description, ranges)
@@ -56,6 +55,7 @@ def describe(
     ]
     marks, extremes = functions.kept_marks(field)
     alpha = picture and description.channels != 3 and "cmyk" not in description.metadata
+    classes = isinstance(field.model, Labels) and not (to_values(field.model.labels) % 1).any()
     spec |= {
         "view": "curve" if curve else "slices",
         "origin": units.origin.tolist(),
@@ -63,7 +63,7 @@ def describe(
         "whole": units.whole,
         "spacing": spacing,
         "alpha": [description.channels - 1, opaque(field.dtype)] if alpha else None,
-        "channels": views_of(description, values, ranges, spacing, labels),
+        "channels": views_of(description, values, ranges, spacing, classes),
         "field": functions.function_of(field, outputs, units, one_table=curve)
         | {"marks": marks_table(marks, extremes, units)},
     }

@@ -49,7 +49,7 @@ export class Curve {
     ];
     const moves = [
       ["Drag, ← →", "Pan"],
-      ["Wheel, pinch, + −", "Zoom"],
+      ["Wheel, pinch, +\u00a0−", "Zoom"],
       ["0", "Show all"],
     ];
     return [...(this.player ? sound : []), ...moves];
@@ -202,7 +202,8 @@ export class Curve {
   async #read() {
     if (this.pointer === undefined) return showReadout();
     const axis = this.variable.axes[this.axis];
-    const position = this.#positionAt(this.pointer);
+    const exact = this.#positionAt(this.pointer);
+    const position = this.comparison === "Field" ? exact : Math.round(exact);
     const point = this.variable.axes.map((_, n) => (n === this.axis ? position : 0));
     const texts = [];
     for (const lane of this.lanes)

@@ -54,7 +54,7 @@ export class Orbit {
   help = [
     ["Drag, arrows", "Orbit"],
     ["With Shift, or two fingers", "Pan"],
-    ["Wheel, pinch, + −", "Zoom"],
+    ["Wheel, pinch, +\u00a0−", "Zoom"],
     ["0", "Go back to the first view"],
   ];
 

@@ -19,10 +19,10 @@ export async function valueAt(fields, layer, point, channel, options = {}) {
     ...channel.components,
     ...(channel.alpha && !relative ? [channel.alpha] : []),
   ];
-  const values = components.map((component) => {
+  const origins = components.map((component) => (relative ? 0 : variable.origin[component]));
+  const values = components.map((component, n) => {
     const count = counts[component % 4];
-    const origin = relative ? 0 : variable.origin[component];
-    return count > GAP / 2 ? NaN : origin + variable.unit[component] * count;
+    return count > GAP / 2 ? NaN : origins[n] + variable.unit[component] * count;
   });
   if (values.every(Number.isNaN)) return "missing";
 
@@ -32,9 +32,10 @@ export async function valueAt(fields, layer, point, channel, options = {}) {
     return `${formatNumber(Math.hypot(...values.map((value) => value || 0)))}${units} per ${variable.per}`;
   }
   const span = channel.mode === "phase" ? unit : channel.range[1] - channel.range[0];
-  const resolution = variable.whole
-    ? unit / (Number.isInteger(unit) ? 1 : 10)
-    : RESOLUTION * (span || unit);
+  const level = Math.min(Number.isInteger(unit) ? unit : unit / 10, 1);
+  const largest = Math.max(...values.map((value, n) => Math.abs(value - origins[n]) || 0));
+  // Far from its origin, float32 has no more digits than these.
+  const resolution = Math.max(variable.whole ? level : RESOLUTION * (span || unit), 2e-7 * largest);
   const texts = values.map((value, n) => {
     if (Number.isNaN(value)) return "missing";
     return field.textAt(point, components[n]) ?? formatNumber(value, resolution);

@@ -49,7 +49,7 @@ export class Slices {
     const { free } = this.position;
     return [
       ["Drag, arrows", "Pan. With Shift, arrows go from sample to sample"],
-      ["Wheel, pinch, + −", "Zoom"],
+      ["Wheel, pinch, +\u00a0−", "Zoom"],
       ["0, 1", "Fit; one pixel a sample"],
       free.length && ["Page Up, Page Down", "Change the slice"],
       free.length && [", . Space", "Step and play through time"],
@@ -229,6 +229,8 @@ export class Slices {
     const point = [...this.position.point];
     this.viewport.point(this.pointer).forEach((position, n) => (point[plane[n]] = position));
     if (point.some((at, axis) => at < -0.5 || at > axes[axis].size - 0.5)) return showReadout();
+    // A reference has values at its samples only, so that is where the two are compared.
+    if (layers[0] !== "field") point.forEach((at, axis) => (point[axis] = Math.round(at)));
     const resolution = Math.min(1 / this.viewport.zoom, "start" in axes[plane[0]] ? 0.1 : 1);
     const place = plane.toSorted().map((axis) => {
       return `${axes[axis].name} ${formatCoordinate(axes[axis], point[axis], resolution)}`;
