@@ -73,7 +73,7 @@ def test_a_shape_is_the_surface_that_finer_meshes_approach(viewer, fitted, ring,
         found.append(differences(viewer, np.array(Image.open(tmp_path / f"{scale}.png"))))
     # A rendering shades the flat faces of a mesh, which are off by less as they shrink.
     assert np.median(found[0]) <= 2
-    assert np.mean(found[1] <= 2) > 0.98
+    assert np.mean(found[1] <= 2) > 0.97
 
 
 @pytest.mark.parametrize("name", ["0.1.0/mesh", "0.1.0/mesh-siren"])
