@@ -63,16 +63,14 @@ def fit(
     Ctrl-C raises `Interrupted`, which carries the best field so far. Given an `output`, the field
     is saved there, a killed fit resumes and a finished one is read back. Only `force` replaces it.
     """
-    from undula.nn.field import with_torch
-
     parsed = FitOptions.parse(options)
     if output is None:
-        return with_torch(_open(source, mask, parsed).fit(progress))
+        return _with_torch(_open(source, mask, parsed).fit(progress))
     path = check_name(Path(output))
     field = _fit_file(source, path, mask, parsed, force, lambda *_: nullcontext(progress)).field
     if field.report["interrupted"]:
         raise Interrupted(field)
-    return with_torch(field)
+    return _with_torch(field)
 
 
 def fit_files(
@@ -169,6 +167,14 @@ def blank(
     from undula.nn.field import with_torch
 
     return with_torch(blank_field(shape, channels, params, seed))
+
+
+def _with_torch(fitted: Any) -> Any:
+    if fitted.kind == "scene":  # It has no PyTorch face, and need not wait for the import.
+        return fitted
+    from undula.nn.field import with_torch
+
+    return with_torch(fitted)
 
 
 def _open(

@@ -10,11 +10,12 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 import undula
+from undula.formats.scenes import read_cameras
 
 
-def over_white(pixels):
+def over(pixels, behind=255):
     alpha = pixels[..., 3:] / 255
-    return np.rint(pixels[..., :3] * alpha + 255 * (1 - alpha)).astype(np.uint8)
+    return np.rint(pixels[..., :3] * alpha + behind * (1 - alpha)).astype(np.uint8)
 
 
 def test_held_out_views_are_rendered_and_scored(ball, fitted, cli, tmp_path):
@@ -22,8 +23,8 @@ def test_held_out_views_are_rendered_and_scored(ball, fitted, cli, tmp_path):
     assert cli("render", fitted, "--cameras", cameras, "-o", tmp_path / "views").status == 0
     scores = [
         peak_signal_noise_ratio(
-            over_white(np.array(Image.open(ball.folder / "test" / path.name))),
-            over_white(np.array(Image.open(path))),
+            over(np.array(Image.open(ball.folder / "test" / path.name))),
+            over(np.array(Image.open(path))),
         )
         for path in sorted((tmp_path / "views").iterdir())
     ]
@@ -48,6 +49,8 @@ def test_the_mesh_is_the_ball(ball, fitted, cli, tmp_path):
     assert mesh.is_watertight
     np.testing.assert_allclose(mesh.center_mass, ball.centre, atol=0.1)
     assert (mesh.volume / (4 / 3 * np.pi)) ** (1 / 3) == pytest.approx(ball.radius, rel=0.08)
+    colours = 0.5 + 0.4 * np.sin(3 * (mesh.vertices - ball.centre) / ball.radius)
+    assert np.abs(mesh.visual.vertex_colors[:, :3] / 255 - colours).mean() < 0.06
 
 
 def test_the_orbit_is_a_video_of_the_subject(fitted, cli, tmp_path):
@@ -88,11 +91,33 @@ def test_the_threads_change_no_byte(ball, tmp_path):
 
 
 def test_opaque_photographs_fit_within_a_size(ball, tmp_path):
-    folder, file = ball.write(tmp_path / "white", over_white), tmp_path / "white.und"
+    folder, file = ball.write(tmp_path / "white", over), tmp_path / "white.und"
     scene = undula.fit(folder, output=file, epochs=10, size="40kB", threads=1)
     assert 30_000 < file.stat().st_size <= 40_000
     assert undula.score(folder, file)["psnr"] > 28
     assert scene.render(scene.cameras[0])[0, 0].tolist() == [255, 255, 255]
+
+
+def test_a_distant_background_stays_behind_the_subject(ball, tmp_path):
+    folder = shutil.copytree(ball.folder, tmp_path / "outdoors")
+    for split in ("train", "test"):
+        for camera in read_cameras(folder / f"transforms_{split}.json", (32, 40)):
+            pixels = np.array(Image.open(path := folder / split / f"{camera.name}.png"))
+            sky = 128 + 100 * np.sin(5 * camera.directions(np.arange(32 * 40))).reshape(32, 40, 3)
+            Image.fromarray(over(pixels, sky)).save(path)
+    scene = undula.fit(folder, epochs=8, threads=1)
+    assert undula.score(folder, scene)["psnr"] > 26
+    depths = np.array([scene.depth(camera) for camera in scene.orbit(6)])
+    assert np.nanmin(depths) > 5
+    assert np.nanmedian(depths[:, 0]) > 30
+
+
+def test_a_frame_that_the_others_contradict_is_named(ball, tmp_path, caplog):
+    folder = shutil.copytree(ball.folder, tmp_path / "swapped")
+    shutil.copy(folder / "train/r_20.png", folder / "train/r_7.png")
+    undula.fit(folder, epochs=5, threads=1)
+    (warning,) = (text for text in caplog.messages if "worse" in text)
+    assert warning.startswith("Frame 7 (./train/r_7)")
 
 
 @pytest.mark.parametrize("after", [0, 0.3])

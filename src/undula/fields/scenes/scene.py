@@ -11,10 +11,12 @@ import numpy as np
 
 from undula.fields.rendering import default_threads, in_parallel
 from undula.fields.scenes.octree import Octree
+from undula.fields.scenes.surface import surface
 from undula.fields.scenes.volume import Tracer, Volume, padded_zeros
 from undula.fields.weights import Layout, Rounded, read_weights, weight_arrays
 from undula.formats.scenes import read_cameras
 from undula.geometry.cameras import Camera, Lens, orbit
+from undula.geometry.extraction import Surface
 from undula.geometry.mesh import Mesh
 from undula.kernels.rays import CELLS, MEDIAN, OPACITY
 from undula.signals import check_output_size
@@ -96,9 +98,10 @@ class Scene:
 
     def mesh(self, resolution: int | None = None) -> Mesh:
         """The surface that the photographs' cameras see, closed, in the poses' place and units."""
-        from undula.fields.scenes.surface import surface
+        return self.surface(resolution).mesh()
 
-        return surface(self.cameras, self.depth, resolution).mesh()
+    def surface(self, resolution: int | None = None) -> Surface:
+        return surface(self.volume, self.cameras, self.depth, resolution)
 
     def _trace(self, camera: Camera) -> np.ndarray:
         check_output_size(camera.shape, 8)

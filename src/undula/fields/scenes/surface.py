@@ -11,10 +11,14 @@ import numpy as np
 
 from undula.errors import UndulaError
 from undula.fields.rendering import default_threads
+from undula.fields.scenes.volume import Tracer, Volume
 from undula.geometry.cameras import Camera, focus
 from undula.geometry.extraction import Surface, extract
+from undula.geometry.mesh import Mesh
+from undula.geometry.paint import Paint
 from undula.geometry.voxels import Voxels
 from undula.kernels.fusion import fuse
+from undula.kernels.rays import OPACITY
 from undula.signals import Grid
 
 RESOLUTION, MOST_RESOLUTION = 256, 768
@@ -25,7 +29,10 @@ REACH = 3
 
 
 def surface(
-    cameras: Sequence[Camera], depth: Callable[[Camera], np.ndarray], resolution: int | None
+    volume: Volume,
+    cameras: Sequence[Camera],
+    depth: Callable[[Camera], np.ndarray],
+    resolution: int | None,
 ) -> Surface:
     """Of what lies nearer to the cameras' focus than they do."""
     resolution = RESOLUTION if resolution is None else resolution
@@ -56,7 +63,21 @@ def surface(
         return REACH * inside[np.ix_(*along)]
 
     voxels = Voxels.from_dense(inside > 0)
-    return extract(distances, voxels, Grid.of(shape), placed, default_threads())
+    found = extract(distances, voxels, Grid.of(shape), placed, default_threads())
+    return found._replace(paint=Paint.plain(_colours(volume, found.mesh(), reach)))
+
+
+def _colours(volume: Volume, mesh: Mesh, reach: float) -> np.ndarray:
+    """What each vertex looks like from `reach` above it. It is grey if nothing is there."""
+    normals, faces = np.zeros(mesh.vertices.shape), mesh.normals()
+    for corners in mesh.faces.T:
+        np.add.at(normals, corners, faces)
+    normals[~normals.any(1)] = 1
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    volume, tracer = replace(volume, near=0), Tracer(volume)
+    rays = np.array_split(volume.rays(mesh.vertices + reach * normals, -normals), 32)
+    found = np.concatenate([tracer.trace(volume, part) for part in rays]).astype(float)
+    return (found[:, :3] + 0.005) / (found[:, OPACITY, None] + 0.01)
 
 
 def _pinhole(camera: Camera) -> Camera:

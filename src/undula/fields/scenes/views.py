@@ -1,7 +1,6 @@
 """Writing what a scene's cameras see: a picture, a folder of them, a video, depth or a mesh."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +43,8 @@ def export(
     if suffix in WRITERS:
         if cameras or frames is not None or depth or view.scale or view.shape:
             raise UndulaError("A scene's mesh takes only a resolution; leave the rest out.")
-        from undula.fields.scenes.surface import surface
-
         with claiming(path, inputs=inputs, force=force):
-            write_surface(path, found := surface(scene.cameras, scene.depth, view.resolution))
+            write_surface(path, found := scene.surface(view.resolution))
         shape, counts = found.grid.shape, {"vertices": len(found.nodes), "faces": len(found.faces)}
         return {"shape": shape, "bytes": path.stat().st_size} | counts
 
@@ -72,8 +69,7 @@ def export(
     descriptions = [_describe(shape, 1 if depth else 3 if behind else 4) for shape in shapes]
     if not suffix:
         make_folder(path)
-    with ExitStack() as stack:
-        stack.enter_context(claiming(paths[0], inputs=inputs, force=force))
+    with claiming(paths[0], inputs=inputs, force=force):
         for each, description in zip(paths, descriptions, strict=True):
             check_output(each, inputs=inputs, force=force)
             signals.check_output_size(description.shape, description.channels)

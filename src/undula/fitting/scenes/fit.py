@@ -1,5 +1,6 @@
 """A scene as an input: its budget, the course of its training, and the file that comes of it."""
 
+import logging
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -33,11 +34,14 @@ TILES_PER_ROOT_RAY = 0.12
 """Tiles grow with the root of the budget, so that more rays give each tile more steps too."""
 BITS = 4.0
 """For each weight. Under a size, more tiles at fewer bits than this are worse."""
-LEAST_TILES = 8
+LEAST_TILES, LEAST_TILES_WITH_SKY = 12, 80
+"""What the first, coarse tiles come to, roughly."""
 LOSS = 10 ** (0.1 / 10) - 1
 """The share by which rounding may raise the error, unless a size says otherwise: 0.1 dB."""
 PROBES = 1 << 17
 """The pixels on which the rounded field is measured."""
+
+_log = logging.getLogger("undula")
 
 
 class SceneInput:
@@ -58,33 +62,32 @@ class SceneInput:
 
     def fit(self, progress: Progress | None, *_: object) -> Scene:
         """It keeps no checkpoint, and one process does it all."""
-        options, trainer = self.options, Trainer(self.photographs, self.options.seed, self.threads)
-        most, self._stage = self._most_tiles(trainer.volume), 0
-        start, interrupted = time.perf_counter(), False
+        trainer = Trainer(self.photographs, self.options.seed, self.threads)
+        self._stage, self._seconds = 0, 0.0
         with one_blas_thread():
             try:
-                # Steps run off this thread, so that Ctrl-C never stops one halfway.
-                with ThreadPoolExecutor(self.threads) as pool, ThreadPoolExecutor(1) as apart:
-                    apart.submit(trainer.step, 0.0, pool.map).result()  # It compiles.
-                    start, done = time.perf_counter(), 0.0
-                    while done < 1:
-                        seconds = time.perf_counter() - start
-                        done = max(trainer.rays / self.rays, seconds / (options.time or math.inf))
-                        apart.submit(self._advance, trainer, min(done, 1), most, pool.map).result()
-                        if progress:
-                            psnr, epochs = (
-                                decibels(1, self.photographs.error),
-                                self._epochs(trainer),
-                            )
-                            progress(Status(min(done, 1), seconds, epochs, psnr))
+                self._train(trainer, progress or (lambda _: None))
+                scene = self._finish(trainer, interrupted=False)
             except KeyboardInterrupt:
-                interrupted = True
-            seconds = time.perf_counter() - start
-            scene = self._finish(trainer, interrupted)
-        scene.seconds = seconds
-        if interrupted:
-            raise Interrupted(scene)
+                raise Interrupted(self._finish(trainer, interrupted=True)) from None
+        for frame, excess in self.photographs.misfits():
+            _log.warning(f"{frame} fits {excess:.0f} dB worse than most; check its pose and image.")
         return scene
+
+    def _train(self, trainer: Trainer, progress: Progress) -> None:
+        most, seconds = self._most_tiles(trainer.volume), self.options.time or math.inf
+        # Steps run off this thread, so that Ctrl-C never stops one halfway.
+        with ThreadPoolExecutor(self.threads) as pool, ThreadPoolExecutor(1) as apart:
+            apart.submit(trainer.step, 0.0, pool.map).result()  # It compiles.
+            start, done = time.perf_counter(), 0.0
+            while done < 1:
+                apart.submit(self._advance, trainer, done, most, pool.map).result()
+                self._seconds, psnr = (
+                    time.perf_counter() - start,
+                    decibels(1, self.photographs.error),
+                )
+                done = min(max(trainer.rays / self.rays, self._seconds / seconds), 1.0)
+                progress(Status(done, self._seconds, self._epochs(trainer), psnr))
 
     def _advance(self, trainer: Trainer, done: float, most: int, each: Map) -> None:
         """One step, after any split that is due."""
@@ -102,7 +105,8 @@ class SceneInput:
         if (size := self.options.size) is None:
             return MOST_TILES
         cameras, tile = 1000 + 110 * len(self.photographs.cameras), volume.network.size * BITS / 8
-        if size < (least := math.ceil(cameras + LEAST_TILES * tile)):
+        fewest = LEAST_TILES_WITH_SKY if self.photographs.sky else LEAST_TILES
+        if size < (least := math.ceil(cameras + fewest * tile)):
             raise UndulaError(f"size is {size:,} bytes; this scene needs at least {least:,}.")
         return min(int((size - cameras) / tile), MOST_TILES)
 
@@ -114,6 +118,7 @@ class SceneInput:
 
         def scene_of(rounded: Rounded) -> Scene:
             scene = Scene.of(volume, photographs.cameras, photographs.background, rounded)
+            scene.seconds = self._seconds
             scene.report = self.options.identity() | {
                 "psnr": decibels(1, probe.error(scene.volume)),
                 "reached": None,

@@ -21,6 +21,8 @@ EVEN = 0.3
 """The odds that every pixel has, beside those from its error, which average 1."""
 CORRECTION = 0.7
 """At 1, weights would undo the odds. A little less leaves some emphasis on hard pixels."""
+MISFIT = 10
+"""In decibels below the median frame. Views that are merely hard stay well within it."""
 FAR = 100
 """Times the cameras' usual distance from their middle. A camera beyond it was posed wrongly."""
 
@@ -48,6 +50,8 @@ class Photographs:
         self.alpha = bool(self.pixels[:, 3].min() < 255)
         self.backdrop = None if self.alpha else _backdrop(images)
         """The plain colour behind the subject, if it has one, as renderings often do."""
+        self.frames, self.sky = frames, not self.alpha and self.backdrop is None
+        """Whether every ray ends on something, however far."""
         self._poses = np.array([camera.pose[:3] for camera in self.cameras])
         self._lenses = np.array([camera.lens for camera in self.cameras], float)
         digest = hashlib.sha256()
@@ -98,6 +102,13 @@ class Photographs:
         odds = np.where(known, roots / mean, 1).clip(None, 8) + EVEN
         self._odds = odds / odds.mean()
         self._sums = self._odds.cumsum(dtype=np.float64)
+
+    def misfits(self) -> list[tuple[Frame, float]]:
+        """The frames that the others contradict, and by how many decibels each fits worse."""
+        runs = np.split(self._errors, self.starts[1:-1] // RUN)
+        errors = np.array([np.nansum(own) / max(np.isfinite(own).sum(), 1) for own in runs]) + 1e-5
+        excesses = 10 * np.log10(errors / np.median(errors))
+        return [(self.frames[n], excesses[n]) for n in np.flatnonzero(excesses > MISFIT).tolist()]
 
 
 def _read(frame: Frame, most: float) -> tuple[Camera, np.ndarray, np.ndarray]:

@@ -15,7 +15,8 @@ from undula.storage.packing import nearest_exponents, step_sizes
 DAMPING = 0.03
 """Of a covariance's mean eigenvalue. It is of few samples, so its small ones are not trusted."""
 FINEST, COARSEST = 2.0**-12, 2.0**-1
-"""Step sizes. Beyond the coarsest, a sine layer's error is far from quadratic."""
+"""Step sizes. Beyond the coarsest, a sine layer's error is far from quadratic, so only a
+size that leaves no other way gets there."""
 
 
 class Rounder:
@@ -34,7 +35,8 @@ class Rounder:
         """(layers, tiles): step sizes that cost the same for each weight, about 1."""
 
     def round(self, fineness: float) -> Rounded:
-        exponents = nearest_exponents((fineness * self.spacings).clip(FINEST, COARSEST))
+        sizes = (fineness * self.spacings).clip(FINEST, max(COARSEST, fineness))
+        exponents = nearest_exponents(sizes)
         layers = zip(self.matrices, step_sizes(exponents), self.feedback, strict=True)
         parts = [_round(matrix / size[:, None, None], *own) for matrix, size, own in layers]
         multiples = np.concatenate([part.reshape(len(part), -1) for part in parts], 1)

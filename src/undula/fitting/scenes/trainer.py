@@ -40,9 +40,8 @@ Map = Callable[[Callable[[int], Any], Iterable[int]], Iterable[Any]]
 class Trainer:
     def __init__(self, photographs: Photographs, seed: int, threads: int) -> None:
         self.photographs, self.random = photographs, np.random.default_rng(seed)
-        sky = not photographs.alpha and photographs.backdrop is None
         self.volume = volume = networks.fog(
-            photographs.centre, photographs.radius, self.random, sky
+            photographs.centre, photographs.radius, self.random, photographs.sky
         )
         self.radius = photographs.radius / volume.octree.side
         self.tracers = [Tracer(volume, GAINS) for _ in range(threads)]
