@@ -1,4 +1,8 @@
+from . import nn as nn
 from . import operators as operators
+from . import shapes as shapes
+from . import signals as signals
+from . import waves as waves
 from . import zarr as zarr
 from .api import blank as blank
 from .api import fit as fit
