@@ -8,7 +8,7 @@ from skimage import restoration, transform
 
 import undula
 from undula import UndulaError
-from undula.operators import Blur, Downsample, Fourier, Identity, Radon
+from undula.operators import Blur, Downsample, Fourier, Identity, Operator, Radon
 
 ANGLES = np.arange(16) * 11.25
 
@@ -96,6 +96,38 @@ def test_an_operator_need_not_be_linear(picture, noisy, error):
     assert error(found, picture) < 0.6 * error(-np.log(given.clip(0.02)) / 2, picture)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("unit", [1e-8, 1e8])
+def test_a_nonlinear_operator_takes_any_units(picture, noisy, error, unit):
+    given = noisy(np.exp(-2 * (truth := picture[:32, :32])), 0.03)
+    plain, found = (
+        solve(lambda x, unit=each: torch.exp(-2 * x / unit), given, truth.shape).render() / each
+        for each in (1, unit)
+    )
+    assert error(found, truth) == pytest.approx(error(plain, truth), rel=0.05)
+
+
+def test_a_subclass_of_operator_need_not_be_linear(picture, noisy, error):
+    class Saturate(Operator):
+        forward = staticmethod(torch.tanh)
+
+    truth = np.dstack([picture[:24, :24], picture[-24:, -24:]])
+    assert error(solve(Saturate(), noisy(np.tanh(truth), 0.01)).render(), truth) < 0.02
+
+
+def test_an_operator_that_is_infinite_at_zero_needs_no_start(picture, noisy, error):
+    given = noisy(np.log(truth := picture[:32, :32] + 0.2), 0.1)
+    found = solve(torch.log, given, truth.shape).render()
+    assert error(found, truth) < 0.7 * error(np.exp(given), truth)
+
+
+def test_a_mask_of_one_axis_marks_columns(phantom, error):
+    mask = (np.arange(48) % 3 > 0) | (abs(np.arange(48) - 24) < 5)
+    kspace = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(phantom), norm="ortho")) * mask
+    np.testing.assert_allclose(Fourier(mask)(phantom), kspace, atol=1e-5)
+    assert error(abs(solve(Fourier(mask), kspace, noise=0.01).render()), phantom) < 0.02
+
+
 def test_a_start_leads_off_a_flat_point(picture, error):
     truth = picture[:24, :24] + 0.5
     with pytest.raises(UndulaError, match="give a start"):
@@ -116,6 +148,32 @@ def test_units_do_not_matter(picture, noisy, error, scale, offset):
     plain = solve(Identity(), given).render()
     found = (solve(Identity(), given * scale + offset).render() - offset) / scale
     assert error(found, truth) == pytest.approx(error(plain, truth), rel=0.08)
+
+
+@pytest.mark.parametrize(
+    ("operator", "options"),
+    [(Identity(), {"params": 800}), (Blur(np.ones((2, 2)), "constant"), {})],
+)
+def test_float64_keeps_detail_far_from_zero(picture, noisy, error, operator, options):
+    truth = picture[:32, :32].astype(float)
+    near, far = (
+        solve(operator, noisy(operator(truth + level), 0.05), **options).render() - level
+        for level in (0, 1e8)
+    )
+    assert error(far, truth) < 1.15 * error(near, truth)
+
+
+@pytest.mark.parametrize(
+    ("value", "kept", "options"),
+    [(1e4, True, {}), (-9999, True, {"params": 1500}), (9.97e36, False, {})],
+)
+def test_an_extreme_value_does_not_set_the_weight(picture, noisy, error, value, kept, options):
+    given, rest = noisy(truth := picture[:40, :40], 0.05), np.ones((40, 40), bool)
+    plain = solve(Identity(), given).render()
+    given[9, 9], rest[9, 9] = value, False
+    found = solve(Identity(), given, **options).render()
+    assert error(found[rest], truth[rest]) < 1.2 * error(plain, truth)
+    assert found[9, 9] == pytest.approx(value if kept else truth[9, 9], abs=0.3)
 
 
 def test_each_channel_is_denoised_at_its_own_scale(picture, noisy, error):
@@ -152,6 +210,17 @@ def test_networks_train_together_within_their_budget(phantom, noisy, error, cli,
     assert "solved through Radon" in cli("info", tmp_path / "slice.und").out
 
 
+def test_training_through_a_users_operator_beats_fitting_the_solution(picture, noisy, error):
+    def operator(samples):
+        return torch.tanh(2 * (samples - samples.roll(1, 0) / 2))
+
+    given = noisy(operator(torch.tensor(picture)).numpy(), 0.01)
+    series, together = (solve(operator, given, picture.shape, params=n) for n in (None, 500))
+    apart = undula.fit(series.render(), params=500, threads=1)
+    misfits = [error(operator(f.samples()).numpy(force=True), given) for f in (together, apart)]
+    assert misfits[0] < 0.98 * misfits[1]
+
+
 def test_threads_change_nothing_and_time_cuts_the_path_short(picture, noisy):
     given = noisy(np.tile(picture, (3, 2)), 0.1)
     one, two = (solve(Identity(), given, threads=n, time=1e-9) for n in (1, 2))
@@ -181,6 +250,7 @@ def test_ctrl_c_gives_the_best_so_far(picture, noisy, error):
         ((torch.Tensor.detach, np.ones(9), (9,)), "no gradient"),
         ((Identity(), np.full(9, np.nan)), "Nothing was measured"),
         ((Identity(), np.full(9, np.inf)), "infinite"),
+        ((Identity(), np.full(9, 1e50)), "units nearer to 1"),
         ((Radon(ANGLES), np.ones((16, 20))), "detectors, angles"),
         ((Radon(np.deg2rad(ANGLES)), np.ones((20, 16))), "give degrees"),
         ((Fourier(np.eye(8)), np.ones((2, 8, 8), complex)), "give the maps"),

@@ -92,6 +92,7 @@ def test_a_finer_scan_lies_where_the_coarse_one_did(solve, cli, noisy):
         ("--operator ct --angles 0:180", "START:STOP:STEP"),
         ("--operator ct --angles 12 --slices 3:4", "none of those slices"),
         ("--operator blur --kernel gone.txt", "does not exist"),
+        ("--operator blur --kernel kernels.mat", "numpy.save"),
         ("--operator mri", "complex numbers"),
     ],
 )

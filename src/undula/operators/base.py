@@ -32,6 +32,9 @@ class Setup(NamedTuple):
 class Operator(ABC):
     """Call it on a tensor or an array, and it gives the same kind back."""
 
+    by_channel = False
+    """As in `Setup`."""
+
     def __call__(self, samples: Any) -> Any:
         if not isinstance(samples, Tensor):
             return self(torch.from_numpy(np.array(samples))).numpy()
@@ -46,11 +49,13 @@ class Operator(ABC):
         return measurements
 
     def setup(self, measurements: np.ndarray, shape: Shape) -> Setup:
-        return Setup(self, is_complex=np.iscomplexobj(measurements), by_channel=True)
+        return Setup(self, is_complex=np.iscomplexobj(measurements), by_channel=self.by_channel)
 
 
 class Identity(Operator):
     """The samples themselves: to solve through it is to denoise them, and to fill any NaN."""
+
+    by_channel = True
 
     def forward(self, samples: Tensor) -> Tensor:
         return samples

@@ -29,6 +29,8 @@ class Blur(Operator):
     unless the measurements wrap around.
     """
 
+    by_channel = True
+
     def __init__(self, kernel: Any, mode: str | None = None) -> None:
         self.kernel, self.mode = numbers(kernel, "the kernel").astype(float), mode
         if not self.kernel.ndim or not self.kernel.any():
@@ -96,6 +98,8 @@ class Downsample(Operator):
 
     "area" takes each block's mean, as a sensor does. "bicubic" is Pillow's antialiased resize.
     """
+
+    by_channel = True
 
     def __init__(self, factor: Any, filter: str = "area") -> None:
         self.factors, self.filter = np.ravel(factor).tolist(), filter

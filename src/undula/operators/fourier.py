@@ -16,8 +16,9 @@ MOST_CALIBRATION, LEAST_CALIBRATION = 16, 2
 class Fourier(Operator):
     """The centred, orthonormal Fourier transform, times a `mask` with an axis for each of its own.
 
-    With `maps` (coils, *axes), it gives each coil's k-space. Given several coils' measurements and
-    no maps, `solve` estimates them from the fully sampled centre.
+    A mask with one axis marks an image's columns. With `maps` (coils, *axes), it gives each coil's
+    k-space. Given several coils' measurements and no maps, `solve` estimates them from the fully
+    sampled centre.
     """
 
     def __init__(self, mask: Any, maps: Any = None) -> None:
@@ -27,9 +28,11 @@ class Fourier(Operator):
             raise UndulaError("The mask has no axes or is all zero; mark what was measured.")
 
     def shape_for(self, measurements: Shape) -> Shape:
-        return measurements[-self.mask.ndim :] if self.maps is None else self.maps.shape[1:]
+        return measurements[-max(self.mask.ndim, 2) :] if self.maps is None else self.maps.shape[1:]
 
     def forward(self, samples: Tensor) -> Tensor:
+        if self.mask.ndim == 1 < samples.ndim:
+            return Fourier(self.mask[None], self.maps)(samples)
         shape, axes = samples.shape, [*range(-self.mask.ndim, 0)]
         if self.maps is not None and self.maps.shape[1:] != shape:
             raise UndulaError(
@@ -48,6 +51,8 @@ class Fourier(Operator):
         return torch.fft.fftshift(spectrum, axes) * torch.from_numpy(self.mask).to(samples.device)
 
     def setup(self, measurements: np.ndarray, shape: Shape) -> Setup:
+        if self.mask.ndim == 1 < len(shape):
+            return Fourier(self.mask[None], self.maps).setup(measurements, shape)
         operator = self
         if self.maps is None and measurements.shape[1:] == shape:
             self(np.zeros(shape))  # A mask that does not fit is refused here.

@@ -6,6 +6,7 @@ float32 (..., parts), with one part or, if complex, two. They are zero where non
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from undula.errors import UndulaError
+from undula.fitting.inverse.noise import usual_values
 from undula.operators.base import Setup
 from undula.signals import Description
 
@@ -20,6 +22,8 @@ PROBE = 1e-2
 """Of an estimate's size: the step of a finite difference. It suits float32."""
 TOLERANCE, HALVINGS = 1e-4, 10
 """The share of its squared residual at which a linear solve ends; the tries at a shorter step."""
+FAR = 1000
+"""From zero, in deviations of the measurements."""
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:
@@ -34,23 +38,41 @@ class DataTerm:
     def __init__(
         self, setup: Setup, measurements: np.ndarray, description: Description, units: Any = 1.0
     ) -> None:
-        """`units` divide each channel, in the measurements and in the estimate alike."""
+        """Each channel's samples are `level + units * estimate`, and its measurements likewise."""
         self.setup, self.description, self.units = setup, description, units
         self._is_complex, self._dtype = np.iscomplexobj(measurements), torch.float32
         count = len(description.shape)
         self.margins = (setup.margins or [(0, 0)] * count)[:count]
         axes = np.add(description.shape, np.sum(self.margins, 1)).tolist()
         self.support = np.broadcast_to(setup.support, (description.components, *axes))
+        self._check(measurements.shape)
+        self.level: Any = 0.0
+        if setup.by_channel and measurements.dtype == np.float64 and description.dtype == "float32":
+            measurements = self._centre(measurements)
         scaled = np.ascontiguousarray(measurements / units, "F" if self._is_complex else "f")
         parts = scaled.view(np.float32).reshape(*measurements.shape, -1)
         self.measured = np.zeros(parts.shape, bool)
-        self._check()
         self.measured |= (~np.isnan(measurements) & setup.measured)[..., None]
         self.values, self.count = np.where(self.measured, parts, 0), int(self.measured.sum())
         if not self.count:
             raise UndulaError("Nothing was measured; give at least one value that is not NaN.")
 
-    def _check(self) -> None:
+    def _centre(self, measurements: np.ndarray) -> np.ndarray:
+        """Take out a level on which float32 would spend its digits, and then give float64."""
+        ones = self._samples(torch.ones(self.support.shape)).double()
+        response = self.setup.forward(ones).numpy()
+        seen = abs(response) > 1e-6 * abs(response).max()
+        ratios = measurements / np.where(seen, response, np.nan)
+        levels = [
+            own.mean() if own.size and abs(own.mean()) > FAR * own.std() > 0 else 0.0
+            for own in map(usual_values, ratios.reshape(-1, self.description.channels).T)
+        ]
+        if any(levels):
+            self.level = np.array(levels)
+            self.description = replace(self.description, dtype="float64")
+        return measurements - self.level * response
+
+    def _check(self, shape: tuple[int, ...]) -> None:
         """Find the precision that the operator takes, and see that it gives such measurements."""
         zero = torch.zeros(self.support.shape, dtype=torch.float32, requires_grad=True)
         try:
@@ -62,7 +84,7 @@ class DataTerm:
             raise UndulaError(
                 "The operator's result has no gradient; write it in PyTorch, from tensor to tensor."
             )
-        if found.shape != (shape := self.measured.shape[:-1]):
+        if found.shape != shape:
             raise UndulaError(
                 f"The operator gives shape {tuple(found.shape)} and the measurements have {shape}; "
                 "check them and the signal's shape."
@@ -96,12 +118,13 @@ class DataTerm:
         """As samples (*axes, channels), in the source's units."""
         values = np.ascontiguousarray(np.moveaxis(estimate[self.inside()], 0, -1))
         is_complex = self.description.components > self.description.channels
-        return (values.view(np.complex64) if is_complex else values) * np.float32(self.units)
+        values = (values.view(np.complex64) if is_complex else values) * np.float32(self.units)
+        return values + self.level
 
     def estimate(self, samples: np.ndarray) -> np.ndarray:
         """The inverse of `signal`."""
         dtype = "F" if self.description.components > self.description.channels else "f"
-        values = np.ascontiguousarray(samples / self.units, dtype).view(np.float32)
+        values = np.ascontiguousarray((samples - self.level) / self.units, dtype).view(np.float32)
         return self.extend(np.moveaxis(values, -1, 0))
 
     def extend(self, inside: np.ndarray) -> np.ndarray:
@@ -111,15 +134,18 @@ class DataTerm:
     def linearise(self, at: np.ndarray) -> tuple[np.ndarray, Callable, Callable]:
         """Its measurements, and the products with the Jacobian there and with its transpose."""
         output = self.forward(point := torch.from_numpy(at).requires_grad_())
-        predicted, size = output.detach().numpy(), PROBE * (rms(at) or 1)
-
-        def push(direction: np.ndarray) -> np.ndarray:
-            step = size / (rms(direction) or 1)
-            return (self.predict(at + step * direction) - predicted) / step
+        predicted = output.detach().numpy()
 
         def pull(residual: np.ndarray) -> np.ndarray:
             (found,) = torch.autograd.grad(output, point, torch.from_numpy(residual), True)
             return found.numpy() * self.support
+
+        if not (size := rms(at)) and (slope := rms(pull(left := self.values - predicted))):
+            size = dot(left, left) / slope / at.size  # Of a step that would explain what is left.
+
+        def push(direction: np.ndarray) -> np.ndarray:
+            step = PROBE * (size or 1) / (rms(direction) or 1)
+            return (self.predict(at + step * direction) - predicted) / step
 
         return predicted, push, pull
 

@@ -54,6 +54,11 @@ def solve_file(
 
 def _array(path: Path) -> np.ndarray:
     """In the file's own layout."""
+    if path.suffix.lower() == ".mat":
+        raise UndulaError(
+            f"{path} is a MATLAB file, which is not read; load it with scipy.io.loadmat, or h5py "
+            "from version 7.3 on, and save the array that you mean with numpy.save."
+        )
     if path.suffix.lower() in TEXT:
         with reading(path, "rows of numbers"):
             return np.loadtxt(path.read_text("utf-8-sig").replace(",", " ").splitlines())

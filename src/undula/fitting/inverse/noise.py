@@ -7,6 +7,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 PATCH, MOST_PATCHES, LEAST_PATCHES = 64, 1 << 16, 4 * 64
 """Samples in a patch, and the patches that give a covariance."""
+EXTREME = 20
+"""Times the range of the patch at the 90th percentile: one with more holds a hot pixel."""
+
+
+def without_extremes(values: np.ndarray) -> np.ndarray:
+    """Clipped along the last axis, where a few values lie far beyond the range of the rest."""
+    low, high = np.quantile(values, [0.01, 0.99], -1, keepdims=True).astype(values.dtype)
+    return values.clip(2 * low - high, 2 * high - low)
+
+
+def usual_values(values: np.ndarray) -> np.ndarray:
+    """Flat float64, without gaps, and without extremes unless nothing else varies."""
+    known = values[~np.isnan(values)].astype(float)
+    return usual if known.size and np.ptp(usual := without_extremes(known)) else known
 
 
 def estimate_noise(values: np.ndarray) -> float:
@@ -27,6 +41,8 @@ def estimate_noise(values: np.ndarray) -> float:
     varying = whole[np.ptp(whole, axis=1) > 0]
     if len(varying) < LEAST_PATCHES:
         return math.nan
+    ranges = np.ptp(varying, axis=1)
+    varying = varying[ranges <= EXTREME * np.quantile(ranges, 0.9)]
     tail = np.linalg.eigvalsh(np.cov(varying.T, dtype=float))
     while len(tail) > 2 and tail.mean() > np.median(tail):
         tail = tail[:-1]

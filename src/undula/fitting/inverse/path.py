@@ -17,15 +17,16 @@ from undula.errors import UndulaError
 from undula.fields.rendering import default_threads
 from undula.fitting.driver import Progress, Status
 from undula.fitting.inverse.data import DataTerm, dot, rms
-from undula.fitting.inverse.noise import estimate_noise
+from undula.fitting.inverse.noise import estimate_noise, without_extremes
 from undula.fitting.inverse.prior import shrink
 
 RATIO, MOMENTUM, LINEAR_STEPS = 0.9, 0.8, 6
 """From one threshold to the next; on the shrunk estimate; of conjugate gradients in each step."""
 SPREADS, JUMPS = 4, 24
 """The first threshold is at most so many times the spread, and the jump between neighbours."""
-FLOOR = 5e-4
-"""The last threshold over the first. Only measurements without noise get there."""
+FLOOR, LEAST_FLOOR = 5e-4, 1e-7
+"""The last threshold over what the first would be without extreme values, and over the first.
+Only measurements without noise get there."""
 NUDGE = 0.12
 """The nudge over the threshold, as the measurements see it."""
 USUAL_END = 0.9
@@ -120,6 +121,8 @@ class Path:
     def _flat(self) -> np.ndarray:
         """For each component, the constant that explains the measurements best, if they see it."""
         data, flat = self.data, np.zeros(self.data.support.shape, np.float32)
+        if not math.isfinite(self._gain(flat)):  # As of a logarithm or a root.
+            flat += data.support
         for component, support in enumerate(data.support):
             predicted, jacobian, _ = data.linearise(flat)
             ones, left = np.zeros_like(flat), data.values - predicted
@@ -151,14 +154,17 @@ class Path:
         shrunk[:] = shrink(estimate, threshold, self.steps, self.threads) * self.data.support
         mean += (shrunk - mean) / min(self.steps + 1, 2)
 
-    def run(self, progress: Progress) -> None:
-        data, limit = self.data, self.options.time or math.inf
+    def run(self, progress: Progress, limit: float) -> None:
+        """For at most `limit` seconds since it began."""
+        data = self.data
         state, signs = self._first(data.values), self._signs(data.measured)
         self.pull = self._gain(state[0]) or self.pull
         gain, first = math.sqrt(self.pull), _first_threshold(state[0], data.support[0])
-        threshold = first
+        usual = without_extremes(state[0].reshape(len(state[0]), -1)).reshape(state[0].shape)
+        threshold, last = first, FLOOR * _first_threshold(usual, data.support[0])
+        last = min(max(last, LEAST_FLOOR * first), FLOOR * first)
         twin = self._first(data.values + NUDGE * gain * threshold * signs)
-        while threshold > FLOOR * first:
+        while threshold > last:
             stepped, nudge = time.perf_counter(), NUDGE * gain * threshold
             self._advance(state, data.values, threshold)
             self._advance(twin, data.values + nudge * signs, threshold)
@@ -171,7 +177,7 @@ class Path:
             if self._is_past_best(point):
                 return
             end = USUAL_END * float(np.fmin(self.noise, point.noise)) / gain
-            end = min(max(end, FLOOR * first), RATIO**PATIENCE * threshold)
+            end = min(max(end, last), RATIO**PATIENCE * threshold)
             now = time.perf_counter()
             done = math.log(threshold / first) / math.log(end / first)
             progress(Status(done, now - self.began, self.steps))

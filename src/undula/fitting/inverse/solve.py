@@ -18,7 +18,7 @@ from undula.fitting.driver import Interrupted, Progress, round_gently
 from undula.fitting.inputs import SignalInput
 from undula.fitting.inverse.data import DataTerm, rms
 from undula.fitting.inverse.networks import train_together
-from undula.fitting.inverse.noise import estimate_noise
+from undula.fitting.inverse.noise import estimate_noise, usual_values
 from undula.fitting.inverse.path import Path, Point
 from undula.fitting.objective import SampleScorer
 from undula.kernels.groups import shrinker
@@ -31,8 +31,12 @@ from undula.signals.signal import check_dtype, check_finite
 
 MOST_VALUES = 1 << 26
 """Of a solution, which is in memory some thirty times over."""
-STORAGE_ERROR, PSNR_RANGE = 0.025, (45, 100)
+STORAGE_ERROR, PSNR_RANGE = 0.025, (45, 140)
 """What storing the solution may add, in thresholds: about a tenth of its own error."""
+MAGNITUDES, FILL = (1e-32, 1e32), 1e19
+"""Between which float32 can solve; and the least of the fill values that files leave undeclared."""
+PATH_SHARE = 0.6
+"""Of the time, if networks follow. Half of the rest fits them, and half trains them together."""
 
 
 def solve_field(
@@ -60,13 +64,14 @@ def solve_field(
             start = data.estimate(channels_last(start, description.channel_axis))
         path, interrupted = Path(data, options, start), False
         try:
-            path.run(progress or (lambda _: None))
+            limit = (options.time or math.inf) * (PATH_SHARE if options.params else 1)
+            path.run(progress or (lambda _: None), limit)
         except KeyboardInterrupt:
             if not (interrupted := path.best is not None):
                 raise
         best = path.best
         assert best
-        field = _store(path, best, like or description)
+        field = _store(path, best, like or data.description)
     field.seconds = time.perf_counter() - path.began
     unit = rms(np.atleast_1d(data.units))
     field.report["interrupted"] |= interrupted
@@ -90,6 +95,13 @@ def _read(measurements: Any) -> np.ndarray:
     check_dtype(given.dtype, "The array of measurements")
     given = np.ma.filled(given.astype(np.result_type(given, np.float32)), np.nan)
     check_finite(given, "The array of measurements")
+    if (sizes := abs(given[abs(given) > 0])).size:
+        given[abs(given) >= max(FILL, 1e9 * float(np.quantile(sizes, 0.1)))] = np.nan
+        if not MAGNITUDES[0] < (largest := np.nanmax(abs(given))) < MAGNITUDES[1]:
+            raise UndulaError(
+                f"The largest measurement is {largest:.3g}, which a solve in float32 cannot "
+                "hold; give them in units nearer to 1."
+            )
     return np.asarray(given)
 
 
@@ -114,7 +126,7 @@ def _shape(operator: Any, given: np.ndarray, shape: Any, start: Any) -> tuple[in
 def _units(measurements: np.ndarray) -> np.ndarray:
     """For each channel, about its noise, so that one threshold suits them all."""
     channels = [own.real for own in np.moveaxis(measurements, -1, 0)]
-    known = [own[~np.isnan(own)].astype(float) for own in channels]
+    known = map(usual_values, channels)
     spreads = [0.01 * (own.std() or 0.01 * abs(own[0])) if own.size else 0 for own in known]
     units = np.fmax([estimate_noise(own) for own in channels], spreads)
     return np.where(units > 0, units, units.max() or 1)
@@ -128,13 +140,16 @@ def _store(path: Path, best: Point, description: Description) -> Field:
     psnr = round(float(np.clip(20 * math.log10(max(span / error, 1)), *PSNR_RANGE)), 1)
     fit = FitOptions(psnr=psnr, seed=options.seed, threads=options.threads)
     if options.params:
-        fit = replace(fit, psnr=None, params=options.params)
+        share = options.time and options.time * (1 - PATH_SHARE) / 2
+        fit = replace(fit, psnr=None, params=options.params, time=share)
     if description != data.description:
-        samples = description.cast(samples.view(np.float32))
+        samples = description.cast(samples.view(samples.real.dtype))
     solution = SignalInput(Signal(samples, description), None, fit)
     if options.params:
         fitted, scorer = solution.fit(None), SampleScorer(solution.pose(), fit)
-        field = round_gently(train_together(fitted, data, best.estimate, path.pull), scorer.excess)
+        deadline = path.began + (options.time or math.inf)
+        field = train_together(fitted, data, best.estimate, path.pull, deadline)
+        field = round_gently(field, scorer.excess)
         field.report = fitted.report | scorer.assess(field)
         return field
     return solution.fit(None)
