@@ -48,6 +48,16 @@ FILES = {
     "colours last.XYZ": lambda p, n, c: (
         rows(np.c_[p, n, c / 255], "\t").replace("\n", "\r\n").encode()
     ),
+    "colours and normals of any length.xyz": lambda p, n, c: rows(
+        np.c_[p, c, n * (9 + p[:, :1])]
+    ).encode(),
+    "named.xyz": lambda p, n, c: (
+        ',NX,NY,NZ,"X (m)","Y (m)","Z (m)",Intensity,R,G,B\n'
+        + rows(np.c_[np.arange(len(p)), n, p, -p[:, 0], c], ",")
+    ).encode("utf-16"),
+    "plain with decimal commas.xyz": lambda p, n, c: (
+        rows(np.c_[p, n], ";").replace(".", ",").encode()
+    ),
     "plain.obj": lambda p, n, c: "".join(
         f"vn {rows([b])}v {rows([a])}" for a, b in zip(p, n, strict=True)
     ).encode(),
@@ -65,6 +75,12 @@ def test_points_with_normals_are_read_as_a_closed_mesh(cloud, tmp_path, name):
         assert found.colours is None
     else:
         assert (found.colours[found.vertices[:, 0] > 5.5] == [200, 0, 0]).all()
+
+
+def test_a_colour_of_unit_length_is_no_normal(cloud, tmp_path):
+    points, normals, _ = cloud
+    (path := tmp_path / "red.xyz").write_text(rows(np.c_[points, 0 * points + [1, 0, 0], normals]))
+    assert (read_shape(path).colours == [255, 0, 0]).all()
 
 
 def test_a_cloud_is_fitted_and_scored(cli, cloud, ball, tmp_path):

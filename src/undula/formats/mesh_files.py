@@ -16,11 +16,11 @@ import numpy as np
 from undula.errors import UndulaError
 from undula.formats.extras import require
 from undula.formats.materials import Folder, textured, unit_colours
+from undula.formats.xyz import COLOURS, NORMALS, pick, read_columns
 from undula.geometry.paint import Paint
 from undula.geometry.polygons import fans, strips
 from undula.signals.format import logs_of
 
-_RGB = "red green blue", "diffuse_red diffuse_green diffuse_blue", "r g b"
 _DRACO = "KHR_draco_mesh_compression"
 
 
@@ -133,7 +133,7 @@ def _read_ply(data: bytes, folder: Folder) -> Polygons:
     header = "\n".join([*lines, "end_header\n"]).encode()
     elements = (_text_ply if b"format ascii" in header else _binary_ply)(header, body[0])
     own = elements["vertex"]
-    vertices, paint = np.column_stack([own[axis] for axis in "xyz"]), _plain(_columns(own, *_RGB))
+    vertices, paint = np.column_stack([own[axis] for axis in "xyz"]), _plain(pick(own, COLOURS))
     rows = elements.get("tristrips", elements.get("face", {"vertex_indices": []}))
     lists = rows["vertex_index" if "vertex_index" in rows else "vertex_indices"]
     if "tristrips" in elements:
@@ -141,33 +141,26 @@ def _read_ply(data: bytes, folder: Folder) -> Polygons:
         return Polygons(vertices, faces, np.full(len(faces), 3), paint)
     counts = np.array([len(corners) for corners in lists], int)
     corners = np.concatenate([counts[:0], *lists])
-    normals = _columns(own, "nx ny nz", "normal_x normal_y normal_z")
+    normals = pick(own, NORMALS)
     whole = Polygons(vertices, fans(corners, counts), counts, paint, normals)
     if not len(corners) or corners.min() < 0 or corners.max() >= len(vertices):
         return whole
     names = re.findall(r"(?mi)^comment TextureFile (.*)", "\n".join(_lines(head, "utf-8")))
     textures, uvs = (
         [*map(folder.texture, names)],
-        _columns(own, "s t", "u v", "texture_u texture_v"),
+        pick(own, ("s t", "u v", "texture_u texture_v")),
     )
     if any(texture is not None for texture in textures) and ("texcoord" in rows or uvs is not None):
         uvs = np.concatenate(rows["texcoord"]).reshape(-1, 2) if uvs is None else uvs[corners]
         choices = np.repeat(rows["texnumber"], counts).astype(int) if "texnumber" in rows else 0
         paint = textured(np.ones((len(corners), 3)), uvs, choices, textures)
         return Polygons.of_corners(vertices[corners], counts, paint)
-    flat = _plain(_columns(rows, *_RGB))
+    flat = _plain(pick(rows, COLOURS))
     if flat and not (paint and np.ptp(paint.colours, axis=0).any()):
         return Polygons.of_corners(
             vertices[corners], counts, flat.take(np.arange(len(counts)).repeat(counts))
         )
     return whole
-
-
-def _columns(element: dict[str, Any], *spellings: str) -> np.ndarray | None:
-    for names in map(str.split, spellings):
-        if all(name in element for name in names):
-            return np.column_stack([element[name] for name in names])
-    return None
 
 
 def _binary_ply(header: bytes, body: bytes) -> dict[str, dict[str, Any]]:
@@ -232,20 +225,8 @@ def _read_gltf(data: bytes, folder: Folder) -> Any:
 
 
 def _read_xyz(data: bytes, _: Folder) -> Polygons:
-    """After x, y and z, the normals are three columns of unit length. Three more are colours."""
-    lines = _uncommented(data.translate(bytes.maketrans(b",;", b"  ")))
-    heading = next((n for n, line in enumerate(lines) if re.match(r"[-+.\d]\S* \S+ \S", line)), 0)
-    table = np.loadtxt(lines[heading:], ndmin=2)
-    rest, none = table[:, 3:], np.empty((0, 3), int)
-    triples = range(rest.shape[1] - 2)
-    unit = [np.mean(abs(np.linalg.norm(rest[:, n : n + 3], axis=1) - 1) < 0.02) for n in triples]
-    first = int(np.argmax([*unit, 0.5]))
-    if first == len(unit):  # Normals of any length still differ from colours by their signs.
-        first = 0 if rest.shape[1] == 3 and (rest < 0).any() else rest.shape[1]
-    others = np.delete(rest, np.s_[first : first + 3], 1)
-    paint = _plain(others[:, :3] if others.shape[1] == 3 else None)
-    normals = rest[:, first : first + 3] if first < rest.shape[1] else None
-    return Polygons(table[:, :3], none, none[:, 0], paint, normals)
+    (points, normals, colours), none = read_columns(data), np.empty((0, 3), int)
+    return Polygons(points, none, none[:, 0], _plain(colours), normals)
 
 
 READERS = {
