@@ -10,6 +10,7 @@ from undula.errors import UndulaError
 from undula.fields import loading
 from undula.fields.field import Field, without_torch
 from undula.fields.grids import View, format_shape
+from undula.fields.implicit import ImplicitSurface
 from undula.fields.shape import ShapeField
 from undula.formats.materials import unit_colours
 from undula.formats.meshes import read_shape
@@ -17,7 +18,7 @@ from undula.geometry.clouds import reconstruct
 from undula.geometry.extraction import surface_of_grid
 from undula.geometry.mesh import Mesh, place
 from undula.geometry.narrow_band import coverage
-from undula.geometry.shading import shade
+from undula.geometry.shading import AZIMUTH, ELEVATION, SIZE, Caster, Framing, at_mesh, shade
 from undula.geometry.solid import Solid
 from undula.geometry.thin_parts import ThinParts
 from undula.geometry.voxels import Voxels
@@ -49,17 +50,22 @@ def score(reference: Any, other: Any) -> dict[str, float | None]:
 
 def preview(
     shape: Any,
-    size: int = 768,
+    size: int = SIZE,
     *,
-    azimuth: float = 30,
-    elevation: float = 20,
+    azimuth: float = AZIMUTH,
+    elevation: float = ELEVATION,
     bounds: np.ndarray | None = None,
 ) -> np.ndarray:
     """A shaded view of a mesh, a boolean grid or a field, as uint8 (size, size, 3).
 
     The y axis is up, and angles are in degrees. Equal `bounds` (2, 3) give equal framing.
     """
-    return shade(_mesh(_open(shape)), size, azimuth, elevation, bounds)
+    if isinstance(shape := _open(shape), np.ndarray):
+        cast: Caster = ImplicitSurface.of_voxels(Voxels.from_dense(shape)).cast
+    else:
+        cast = at_mesh(shape) if isinstance(shape, Mesh) else shape.implicit().cast
+    framed = _mesh(shape).vertices if bounds is None else np.stack(np.meshgrid(*bounds.T), -1)
+    return shade(cast, Framing.of(framed.reshape(-1, 3), azimuth, elevation), size)
 
 
 def from_points(points: Any, normals: Any, colours: Any = None) -> Mesh:

@@ -57,6 +57,19 @@ def test_the_preview_shows_a_lit_disc(cli, folder, tmp_path):
     assert picture[250, 250] > picture[520, 520] + 30
 
 
+def test_a_picture_takes_a_scale_a_region_or_a_meshs_resolution(cli, folder, tmp_path):
+    def picture(*flags):
+        cli("render", folder / "ball.und", "-o", tmp_path / "a.png", "--force", *flags)
+        return np.array(Image.open(tmp_path / "a.png"))
+
+    field = undula.open(folder / "ball.und")
+    assert np.array_equal(picture("--scale", 0.125), shapes.preview(field, 96))
+    assert np.array_equal(picture("--resolution", 8), shapes.preview(field.mesh(8)))
+    cut = picture("--scale", 0.125, "--region", f":,:,:{field.shape[2] // 2}")[..., 2]
+    assert np.ptp(cut[35:60, 35:60]) == 0
+    assert cut[48, 48] < 250
+
+
 def test_the_preview_has_y_up_and_x_to_the_right():
     grid = np.zeros((20, 20, 20), bool)
     grid[12:18, 12:18, 5:15] = True
@@ -148,6 +161,7 @@ def test_options_that_cannot_apply_are_refused(box, options):
     [
         ("a.wav", [], "cannot hold a shape"),
         ("a.ply", ["--resolution", 100_000], "at most"),
+        ("a.png", ["--scale", 100], "at most 8"),
         ("a.npy", ["--resolution", 100_000], "over the limit"),
         ("a.ply", ["--region", "0:2,0:2,0:2"], "No cell"),
     ],

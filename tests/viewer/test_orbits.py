@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 import trimesh
 from PIL import Image
-from scipy.ndimage import binary_erosion
 
 import undula
 from undula.fields.scenes.octree import Octree
 from undula.fields.scenes.scene import Scene, layout_of, with_weights
 from undula.fields.scenes.volume import Volume
 from undula.geometry.cameras import Camera, Lens, look_at
-from undula.geometry.shading import shade
+from undula.shapes import preview
 
 
 def centred(viewer, picture):
@@ -29,12 +28,19 @@ def centred(viewer, picture):
 
 
 def differences(viewer, picture):
-    """In levels, within the outline of a shape's picture, after checking that outline."""
+    """In levels, from a shape's picture, whose background is white."""
     found, expected = centred(viewer, picture)
-    solid = (expected < 255).any(-1)
-    assert 0.1 < solid.mean() < 0.99
-    assert np.mean(solid != (found[..., 3] > 0)) < 0.01
-    return np.abs(found[..., :3] - expected).max(-1)[binary_erosion(solid, iterations=2)]
+    assert (expected < 255).any(-1).mean() > 0.1
+    return np.abs(found[..., :3] + 255 - found[..., 3:] - expected).max(-1)
+
+
+def assert_is_rendering(viewer, cli, path, folder, scales):
+    viewer.show(path)
+    for scale in scales:
+        cli("render", path, "-o", picture := folder / f"{scale}.png", "--scale", scale)
+        found = differences(viewer.set({"Zoom": scale}), np.array(Image.open(picture)))
+        # In float32, a rare ray grazes on the other side, or a pixel on an edge gets one ray less.
+        assert np.mean(found > 2) < 0.0005
 
 
 def point_at(viewer, right, down):
@@ -61,27 +67,23 @@ def ring():
     return mesh.apply_translation([100, -40, 7])
 
 
-def test_a_shape_is_the_surface_that_finer_meshes_approach(viewer, fitted, ring, cli, tmp_path):
-    ring = ring.copy()
+def test_a_shape_is_its_rendering(viewer, fitted, ring, cli, tmp_path):
+    ring = trimesh.Trimesh(ring.vertices[:, [1, 2, 0]], ring.faces)  # It hides its far side.
     ring.visual.vertex_colors = 0.55 + 0.35 * np.sin(ring.vertices)
     fitted(ring, resolution=40).save(path := tmp_path / "ring.und")
-    viewer.page.set_viewport_size({"width": 320, "height": 414})
-    viewer.show(path).set({"Zoom": 1})
-    found = []
-    for scale in (1, 4):
-        cli("render", path, "-o", tmp_path / f"{scale}.png", "--scale", scale)
-        found.append(differences(viewer, np.array(Image.open(tmp_path / f"{scale}.png"))))
-    # A rendering shades the flat faces of a mesh, which are off by less as they shrink.
-    assert np.median(found[0]) <= 2
-    assert np.mean(found[1] <= 2) > 0.97
+    assert_is_rendering(viewer, cli, path, tmp_path, (0.25, 1))
+    # At scale 4, a thin rod is quick to render, and has both its edges on the canvas.
+    fitted(trimesh.creation.cylinder(1, 80), resolution=128).save(path := tmp_path / "rod.und")
+    assert_is_rendering(viewer, cli, path, tmp_path, [4])
 
 
 @pytest.mark.parametrize("name", ["0.1.0/mesh", "0.1.0/mesh-siren"])
-def test_a_shape_of_networks(viewer, released, name):
+def test_a_shape_of_networks(viewer, released, name, cli, tmp_path):
     field = undula.open(released(name))
     viewer.show(field)
     points = [point_at(viewer, *place) for place in [(0, 0), (20, -15), (-25, 10)]]
     assert field(points) == pytest.approx(0.5, abs=0.02)
+    assert_is_rendering(viewer, cli, released(name), tmp_path, [0.25])
 
 
 def test_a_shape_orbits_and_shows_how_far_its_reference_is(viewer, fitted, ring):
@@ -94,7 +96,7 @@ def test_a_shape_orbits_and_shows_how_far_its_reference_is(viewer, fitted, ring)
     error = float(viewer.set({"Error": True}).text("#value").split()[1])
     assert error * field.grid.step[0] == pytest.approx(-0.03, abs=0.01)
     viewer.show(field, reference=field).set({"Zoom": 0.25, "Reference": True})
-    assert np.quantile(differences(viewer, shade(field.mesh(), 192)), 0.9) <= 2
+    assert np.quantile(differences(viewer, preview(field.mesh(), 192)), 0.9) <= 2
 
 
 def test_a_boolean_volume_has_slices_and_a_surface(viewer, fitted):
@@ -103,6 +105,7 @@ def test_a_boolean_volume_has_slices_and_a_surface(viewer, fitted):
     viewer.show(fitted(cells)).set({"Zoom": 1})
     assert (viewer.picture()[..., 0] == 255 * cells[4]).all()
     assert point_at(viewer.set({"Show": "Surface"}), -15, 0)[2] == 8.5
+    assert np.mean(differences(viewer.set({"Zoom": 0.25}), preview(cells, 192)) > 2) < 0.0005
 
 
 @pytest.fixture(scope="module")

@@ -148,7 +148,8 @@ def _shade(shape: Any, framing: Field) -> np.ndarray:
     assert framing.frame.placement is not None
     origin, step = framing.frame.placement
     bounds = np.stack([origin, origin + step * (np.array(framing.description.shape) - 1)])
-    return preview(shape, VIEW, bounds=bounds)
+    # As a mesh, like its source: a baseline is slow to sample between its cells.
+    return preview(shape.mesh() if shape is framing else shape, VIEW, bounds=bounds)
 
 
 def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from undula.fields.orders import Orders
 from undula.geometry.voxels import Voxels
-from undula.kernels import bricks
+from undula.kernels import bricks, distances
 from undula.kernels.bricks import HIGH, LOW, SIDE
 
 VALUE = ((0, 0, 0),)
@@ -48,12 +48,14 @@ class Bricks(NamedTuple):
         """
         discs = ((points - first) / spacing).astype(np.float32), normals.astype(np.float32)
         marks = np.zeros(counts, np.int32)
-        bricks.splat((marks, np.empty((0,) * 4, np.float32)), *discs, deep + aside, aside)
+        distances.splat((marks, np.empty((0,) * 4, np.float32)), *discs, deep + aside, aside)
         grid = cls.filled(marks > 0, deep)
         grid.values[2:] = deep**2
-        bricks.splat(grid[:], *discs, deep + aside, aside)
+        distances.splat(grid[:], *discs, deep + aside, aside)
         doubt = 0.9 / spacing if first % 1 else 0.0
-        bricks.sign_roots(grid[:], (voxels.index, voxels.bricks), spacing, int(first // 1), doubt)
+        distances.sign_roots(
+            grid[:], (voxels.index, voxels.bricks), spacing, int(first // 1), doubt
+        )
         return grid
 
     def take(self, places: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from undula.errors import UndulaError
 from undula.fields.field import Field
 from undula.fields.grids import Region, View
+from undula.fields.implicit import ImplicitSurface
 from undula.fields.kept import nearest
 from undula.fields.model import Contents, Model
 from undula.fields.orders import Orders
@@ -100,7 +101,11 @@ class LabelField(Field, kind="labels"):
             raise UndulaError("No cell is set there, so there is no surface; ask for more cells.")
         return surface_of_grid(Voxels.from_dense(cells), grid)
 
+    def implicit(self) -> ImplicitSurface:
+        """What a picture or the viewer shows of a boolean volume."""
+        return ImplicitSurface.of_voxels(Voxels.from_dense(self.render(fill_gaps=True)))
+
     def export(self, path: Path, view: View) -> dict[str, Any]:
         if self.is_solid and path.suffix.lower() in SURFACE_SUFFIXES:
-            return export_surface(path, self._surface, view.grid(self.description))
+            return export_surface(path, self._surface, self.implicit, view, self.description)
         return super().export(path, view)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -19,6 +20,7 @@ from undula.fields.distances import SIDE, Sampler
 from undula.fields.field import Field, Outputs
 from undula.fields.frame import Frame
 from undula.fields.grids import Region, View
+from undula.fields.implicit import ImplicitSurface, interpolate
 from undula.fields.model import Contents, Model, read_model
 from undula.fields.networks import Networks
 from undula.fields.orders import Orders, axes_of, degree_of, of_degree
@@ -29,7 +31,7 @@ from undula.formats import surfaces
 from undula.geometry.extraction import Surface, extract
 from undula.geometry.mesh import Mesh
 from undula.geometry.paint import Paint
-from undula.geometry.shading import shade
+from undula.geometry.shading import SIZE, Framing, at_mesh, shade
 from undula.geometry.voxels import Voxels
 from undula.signals import Description, Grid
 from undula.signals.windows import Block, Windowed
@@ -39,6 +41,9 @@ SOFTNESS = 0.5
 """Occupancy is the logistic function of the distance over this many cells."""
 COARSE = 2.5
 """In cells. On longer edges than this, interpolation does not find the surface."""
+NODES = 256
+"""Networks are drawn from a spline with up to four nodes a cell, and so many along the box."""
+MOST_PIXELS = 8 * SIZE
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 SURFACE_SUFFIXES = (*_PICTURES, *surfaces.WRITERS)
 _DISTANCES: WeakKeyDictionary[Model, SignedDistance] = WeakKeyDictionary()
@@ -51,14 +56,28 @@ def shape_frame(grid: Grid, offset: float = 0, scale: float = 1) -> Frame:
     return Frame(description, np.array([offset], float), np.array([scale], float), None, placement)
 
 
-def export_surface(path: Path, surface_on: Callable[[Grid], Surface], grid: Grid) -> dict[str, Any]:
+def export_surface(
+    path: Path,
+    surface_on: Callable[[Grid], Surface],
+    implicit: Callable[[], ImplicitSurface],
+    view: View,
+    description: Description,
+) -> dict[str, Any]:
     """Write a mesh or a shaded picture, as the extension says."""
-    suffix = path.suffix.lower()
+    suffix, grid = path.suffix.lower(), view.grid(description)
     if suffix in _PICTURES:
-        picture = shade(surface_on(grid).mesh())
-        description = Description("image", picture.shape[:2], 3, 2, "uint8")
-        signals.write(path, picture, description, Grid.of(description.shape))
-        return {"shape": description.shape}
+        if (size := max(round(SIZE * (view.scale or 1)), 1)) > MOST_PIXELS:
+            raise UndulaError(
+                f"The picture would be {size:,} pixels wide; give a scale of at most "
+                f"{MOST_PIXELS // SIZE}."
+            )
+        mesh = surface_on(grid := view._replace(scale=None).grid(description)).mesh()
+        of_mesh = view.resolution or view.shape
+        cast = at_mesh(mesh) if of_mesh else partial(implicit().cast, part=grid)
+        picture = shade(cast, Framing.of(mesh.vertices), size)
+        image = Description("image", (size, size), 3, 2, "uint8")
+        signals.write(path, picture, image, Grid.of(image.shape))
+        return {"shape": image.shape}
     if suffix not in SURFACE_SUFFIXES:
         raise UndulaError(
             f"{path} cannot hold a shape; use {', '.join(surfaces.WRITERS)} for a mesh, "
@@ -195,11 +214,19 @@ class ShapeField(Field, kind="shape"):
         colours = self._colours and self._colours.at(surface.nodes * grid.step + grid.origin)
         return surface if colours is None else surface._replace(paint=Paint.plain(colours))
 
+    def implicit(self) -> ImplicitSurface:
+        """What a picture or the viewer shows."""
+        if isinstance(self.model, Pyramid):
+            return ImplicitSurface(self.model.bricks, 1, self.grid, self._colours)
+        density = min(max(NODES // max(self.description.shape), 1), 4)
+        bricks = interpolate(Sampler(self.frame, self.model).distances, self.voxels(), density)
+        return ImplicitSurface(bricks, density, self.grid, self._colours)
+
     def export(self, path: Path, view: View) -> dict[str, Any]:
         """Write a mesh, a shaded picture or the occupancy grid, as the extension says."""
         if path.suffix.lower() in (".npy", ".npz"):
             return super().export(path, view)
-        return export_surface(path, self._surface, view.grid(self.description))
+        return export_surface(path, self._surface, self.implicit, view, self.description)
 
     def contents(self) -> Contents:
         header, arrays = self.model.contents()

@@ -18,7 +18,7 @@ from undula.fields.bricks import Bricks
 from undula.fields.distances import SIDE, Sampler
 from undula.fields.rendering import default_threads, in_parallel
 from undula.geometry.voxels import Voxels
-from undula.kernels.bricks import blend
+from undula.kernels.distances import blend
 
 DEPTHS, FAR_DEPTH = (6, 7, 8, 10, 12), 18
 """How far each level reaches, in its nodes; and those with at most 32 nodes along the box."""

@@ -1,4 +1,4 @@
-"""Quadratic B-splines on a sparse grid: evaluating, subdividing, and distances from points.
+"""Quadratic B-splines on a sparse grid: evaluating and subdividing them.
 
 A *grid* is (index, values). `values` (rows, 8, 8, 8) has bricks of coefficients, one for each
 *node*, and `index` has the row of each of the grid's bricks. Past an end, the last node repeats.
@@ -19,12 +19,21 @@ GRAIN = 4096
 
 
 @inlined
+def _split(index: Any, axis: int, node: int) -> tuple[int, int]:
+    """What a node's place along an axis adds to its brick's number, and to its own in the brick."""
+    node, (_, b, c) = min(max(node, 0), 8 * index.shape[axis] - 1), index.shape
+    return (node >> 3) * (b * c, c, 1)[axis], (node & 7) << 3 * (2 - axis)
+
+
+@inlined
+def _joined(index: Any, x: Any, y: Any, z: Any) -> int:
+    return pointer(index)[x[0] + y[0] + z[0]] * VOLUME + (x[1] + y[1] + z[1])
+
+
+@inlined
 def address(index: Any, x: int, y: int, z: int) -> int:
     """Of a node, in the flat values."""
-    a, b, c = index.shape
-    x, y, z = min(max(x, 0), 8 * a - 1), min(max(y, 0), 8 * b - 1), min(max(z, 0), 8 * c - 1)
-    row = pointer(index)[((x >> 3) * b + (y >> 3)) * c + (z >> 3)]
-    return row * VOLUME + ((x & 7) << 6 | (y & 7) << 3 | z & 7)
+    return _joined(index, _split(index, 0, x), _split(index, 1, y), _split(index, 2, z))
 
 
 @routine
@@ -59,30 +68,36 @@ def _dot(a: Any, b: Any) -> float:
 
 
 @inlined
-def _line(grid: Any, x: int, y: int, z: int) -> Any:
+def _three(index: Any, axis: int, node: int) -> Any:
+    return _split(index, axis, node - 1), _split(index, axis, node), _split(index, axis, node + 1)
+
+
+@inlined
+def _line(grid: Any, x: Any, y: Any, zs: Any) -> Any:
     index, values = grid[0], pointer(grid[1])
-    at = address(index, x, y, z)
-    if 0 < at & 7 < 7:
-        return _row(values, at)
-    return values[address(index, x, y, z - 1)], values[at], values[address(index, x, y, z + 1)]
+    first, last = _joined(index, x, y, zs[0]), _joined(index, x, y, zs[2])
+    return values[first], values[_joined(index, x, y, zs[1])], values[last]
 
 
 @inlined
-def _row(values: Any, at: int) -> Any:
-    return values[at - 1], values[at], values[at + 1]
-
-
-@inlined
-def _plane(grid: Any, x: int, y: int, z: int) -> Any:
-    at, values = address(grid[0], x, y, z), pointer(grid[1])
-    if 0 < at & 7 < 7 and 0 < at >> 3 & 7 < 7:
-        return _row(values, at - SIDE), _row(values, at), _row(values, at + SIDE)
-    return _line(grid, x, y - 1, z), _line(grid, x, y, z), _line(grid, x, y + 1, z)
+def _plane(grid: Any, x: Any, ys: Any, zs: Any) -> Any:
+    return _line(grid, x, ys[0], zs), _line(grid, x, ys[1], zs), _line(grid, x, ys[2], zs)
 
 
 @inlined
 def _cube(grid: Any, x: int, y: int, z: int) -> Any:
-    return _plane(grid, x - 1, y, z), _plane(grid, x, y, z), _plane(grid, x + 1, y, z)
+    """The 27 coefficients around a node. It has no branch, so that their loads overlap."""
+    xs, ys, zs = _three(grid[0], 0, x), _three(grid[0], 1, y), _three(grid[0], 2, z)
+    return _plane(grid, xs[0], ys, zs), _plane(grid, xs[1], ys, zs), _plane(grid, xs[2], ys, zs)
+
+
+@inlined
+def prefetch_cube(grid: Any, x: int, y: int, z: int) -> None:
+    ys, zs = _three(grid[0], 1, y), _three(grid[0], 2, z)
+    for plane in _three(grid[0], 0, x):
+        for line in ys:
+            prefetch(pointer(grid[1]), _joined(grid[0], plane, line, zs[0]))
+            prefetch(pointer(grid[1]), _joined(grid[0], plane, line, zs[2]))
 
 
 @inlined
@@ -94,6 +109,23 @@ def _over_plane(plane: Any, v: Any, w: Any) -> float:
 def _over_cube(cube: Any, u: Any, v: Any, w: Any) -> float:
     a, b, c = cube
     return _dot((_over_plane(a, v, w), _over_plane(b, v, w), _over_plane(c, v, w)), u)
+
+
+@inlined
+def value_and_slopes(grid: Any, point: Any) -> Any:
+    (x, u), (y, v), (z, w) = _nearest(point[0]), _nearest(point[1]), _nearest(point[2])
+    cube, a, b, c = _cube(grid, x, y, z), _basis(u, 0), _basis(v, 0), _basis(w, 0)
+    return _over_cube(cube, a, b, c), (
+        _over_cube(cube, _basis(u, 1), b, c),
+        _over_cube(cube, a, _basis(v, 1), c),
+        _over_cube(cube, a, b, _basis(w, 1)),
+    )
+
+
+@inlined
+def nearest_node(point: Any) -> Any:
+    """Rounding towards zero does no harm, as negative nodes are clamped."""
+    return np.int64(point[0] + 0.5), np.int64(point[1] + 0.5), np.int64(point[2] + 0.5)
 
 
 @entry_point
@@ -208,133 +240,3 @@ def subdivide(grid: Any, places: Any, scratch: Any, index: Any, out: Any) -> int
         index[x, y, z] = LOW if lows == VOLUME else HIGH if highs == VOLUME else count
         count += max(lows, highs) < VOLUME
     return count
-
-
-@inlined
-def _span(position: float, reach: float, count: int) -> Any:
-    return max(np.int64(np.ceil(position - reach)), 0), min(
-        np.int64(position + reach), 8 * count - 1
-    )
-
-
-@entry_point
-def splat(grid: Any, points: Any, normals: Any, reach: float, aside: float) -> None:
-    """Give each node its squared distance from the nearest point, signed by that point's normal.
-
-    A point stands for a disc of radius `aside`. With no values, it marks the bricks within reach.
-    """
-    index, values = grid
-    for n in range(len(points)):
-        px, py, pz = points[n, 0], points[n, 1], points[n, 2]
-        nx, ny, nz = normals[n, 0], normals[n, 1], normals[n, 2]
-        (x0, x1), (y0, y1) = _span(px, reach, index.shape[0]), _span(py, reach, index.shape[1])
-        z0, z1 = _span(pz, reach, index.shape[2])
-        for y in range(y0 >> 3, (y1 >> 3) + 1):
-            for z in range(z0 >> 3, (z1 >> 3) + 1):
-                top, left = np.float32(8 * y) - py, np.float32(8 * z) - pz
-                gap = max(top, -7 - top, 0) ** 2 + max(left, -7 - left, 0) ** 2
-                for x in range(x0, x1 + 1):
-                    dx = np.float32(x) - px
-                    if gap + dx * dx > reach * reach:
-                        continue
-                    if not len(values):
-                        index[x >> 3, y, z] = 1
-                        continue
-                    plane = pointer(values[index[x >> 3, y, z], x & 7])
-                    rest = dx * dx - np.float32(aside * aside)
-                    for m in range(64):
-                        dy, dz = (
-                            top + np.float32(np.int32(m >> 3)),
-                            left + np.float32(np.int32(m & 7)),
-                        )
-                        height = dx * nx + dy * ny + dz * nz
-                        square = max(height * height, rest + dy * dy + dz * dz)
-                        nearer = square < abs(plane[m])
-                        plane[m] = np.copysign(square, height) if nearer else plane[m]
-
-
-@entry_point
-def sign_roots(grid: Any, voxels: Any, spacing: int, first: int, doubt: float) -> None:
-    """From `splat`'s squares to distances, which are positive at the cells that are inside.
-
-    Node i lies at or next to cell `first + spacing * i`. Within `doubt` of zero, a sign stays.
-    """
-    (index, values), (rows, cells) = grid, voxels
-    for place in np.ndindex(index.shape):
-        row = index[place]
-        for m in range(VOLUME if row > HIGH else 1):
-            x = first + spacing * (8 * place[0] + (m >> 6))
-            y = first + spacing * (8 * place[1] + (m >> 3 & 7))
-            z = first + spacing * (8 * place[2] + (m & 7))
-            inside = min(x, y, z) >= 0 and x >> 4 < rows.shape[0] and y >> 4 < rows.shape[1]
-            inside = inside and z >> 4 < rows.shape[2]
-            inside = inside and cells[rows[x >> 4, y >> 4, z >> 4], x & 15, y & 15, z & 15]
-            if row <= HIGH:
-                index[place] = HIGH if inside else LOW
-                continue
-            brick = pointer(values[row])
-            root = np.sqrt(abs(brick[m]))
-            brick[m] = root if (brick[m] > 0 if root < doubt else inside) else -root
-
-
-@inlined
-def _located(points: Any, n: int, first: int, scale: float) -> Any:
-    x, y, z = points[3 * n] - first, points[3 * n + 1] - first, points[3 * n + 2] - first
-    return x * scale, y * scale, z * scale
-
-
-@inlined
-def _nearest_node(point: Any) -> Any:
-    """Rounding towards zero does no harm, as negative nodes are clamped."""
-    return np.int64(point[0] + 0.5), np.int64(point[1] + 0.5), np.int64(point[2] + 0.5)
-
-
-@entry_point
-def blend(grid: Any, points: Any, spacing: float, first: int, fade: Any, work: Any) -> int:
-    """Add one level of distances to some points' `state`, and keep those that want a coarser one.
-
-    A row has the distance so far with its gradient, then the weight that is left with its gradient.
-    This level's weight falls to zero where its value, in nodes, goes through the range `fade`.
-    """
-    (start, end), steepness = fade, 1 / (fade[1] - fade[0])
-    (states, lists, count), scale, left, found = work, 1 / spacing, 0, 0
-    values, flat, active, near = (
-        pointer(grid[1]),
-        pointer(points),
-        pointer(lists[0]),
-        pointer(lists[1]),
-    )
-    for place in range(count):  # Without a branch, so that the loads overlap.
-        n = active[left] = near[found] = active[place]
-        x, y, z = _nearest_node(_located(flat, n, first, scale))
-        reached = address(grid[0], x, y, z) >= 2 * VOLUME
-        left, found = left + (not reached), found + reached
-    for place in range(found):
-        x, y, z = _nearest_node(_located(flat, near[min(place + 6, found - 1)], first, scale))
-        for i in range(-1, 2):
-            prefetch(values, address(grid[0], x + i, y - 1, z - 1))
-            prefetch(values, address(grid[0], x + i, y + 1, z + 1))
-        n = active[left] = near[place]
-        point, state = _located(flat, n, first, scale), pointer(states[n])
-        (x, u), (y, v), (z, w) = _nearest(point[0]), _nearest(point[1]), _nearest(point[2])
-        if abs(values[address(grid[0], x, y, z)]) > end + 0.9:
-            left += 1
-            continue
-        cube, a, b, c = _cube(grid, x, y, z), _basis(u, 0), _basis(v, 0), _basis(w, 0)
-        value, weight = _over_cube(cube, a, b, c), state[4]
-        slopes = (
-            _over_cube(cube, _basis(u, 1), b, c),
-            _over_cube(cube, a, _basis(v, 1), c),
-            _over_cube(cube, a, b, _basis(w, 1)),
-        )
-        t = min(max((abs(value) - start) * steepness, 0.0), 1.0)
-        passed, rate = t * t * (3 - 2 * t), np.copysign(6 * t * (1 - t) * steepness * scale, value)
-        for axis in range(3):
-            before = state[5 + axis]
-            state[5 + axis] = after = before * passed + weight * rate * slopes[axis]
-            state[1 + axis] += (before - after) * value * spacing + weight * (1 - passed) * slopes[
-                axis
-            ]
-        state[0], state[4] = state[0] + weight * (1 - passed) * value * spacing, weight * passed
-        left += t > 0
-    return left

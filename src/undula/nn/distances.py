@@ -1,18 +1,16 @@
 """A shape's signed distance as a PyTorch function of the points."""
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-Jet = Callable[[np.ndarray], np.ndarray]
-"""From points (..., 3) to (..., 4): a distance and its gradient."""
-
 
 class Distance(torch.autograd.Function):
-    """`apply(points, jet, gap)` gives the jet. Its own derivatives are differences over `gap`."""
+    """`apply(points, jet, gap)` gives `jet(points)`: (..., 4), a distance and its gradient.
+
+    That gradient's own derivatives are differences over `gap`.
+    """
 
     @staticmethod
     def forward(*inputs: Any) -> Tensor:

@@ -52,13 +52,13 @@ class Scores:
 
     def __init__(self, voxels: Voxels, threads: int | None) -> None:
         self.voxels, self._threads = voxels, threads
-        self._weights, self._scores = np.empty(0), dict[str, float]()
+        self._digest, self._scores = b"", dict[str, float]()
 
     def __call__(self, field: ShapeField) -> dict[str, float]:
-        if not np.array_equal(field.model.weights, self._weights):
+        if (digest := hashlib.sha256(field.model.weights.data).digest()) != self._digest:
             found = field.voxels(threads=self._threads)
             self._scores = {"iou": self.voxels.iou(found), "coverage": coverage(self.voxels, found)}
-            self._weights = field.model.weights.copy()
+            self._digest = digest
         return self._scores
 
 

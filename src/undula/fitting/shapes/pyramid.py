@@ -231,20 +231,24 @@ class PyramidFit:
         self._encoder, self._shape, self._options = encoder, shape, options
         self._goal, self._scores, self._tries = goal, scores, 0
         self._coarsest = max(encoder.voxels.shape) / 16
-        self._best = shape(encoder.encode(self._coarsest))
+        self._best = self._least()
         check_size(file_size(self._best, options), options)
         self.start = time.perf_counter()
+
+    def _least(self) -> ShapeField:
+        return self._shape(self._encoder.encode(self._coarsest))
 
     def field(self) -> ShapeField:
         return self._best
 
     def run(self, progress: Progress) -> None:
         encoder, size, self._progress = self._encoder, self._options.size, progress
-        empty, area = self._best, len(encoder.band.cells) / CELLS_PER_AREA
+        area = len(encoder.band.cells) / CELLS_PER_AREA
         if self._goal:
             self._reach(self._goal)
         if size and (not self._goal or file_size(self._best, self._options) > size):
-            self._best, header = empty, file_size(empty, self._options)
+            self._best = self._least() if self._goal else self._best
+            header = file_size(self._best, self._options)
 
             def excess(fineness: float) -> float:
                 field = self._shape(model := encoder.encode(fineness))

@@ -1,17 +1,16 @@
-// Casts parallel rays at a shape's surface.
+// Casts parallel rays at a shape's surface. kernels/casting.py takes the same steps.
 #include "camera.glsl"
 #include "spline.glsl"
 
 uniform vec3 low, high;  // The box, which closes a shape that reaches it.
 uniform bool locate;  // Give the point that is seen, and not its colour.
 uniform sampler2D draft;  // If it is given: its edges get four rays, and the rest of it is kept.
+uniform vec2 subpixels[4];
+uniform float edge;
 uniform bool painted;
 uniform vec3 mean;  // Of its colours, in sRGB.
 uniform int count;  // Of the splines.
 out vec4 colour;
-
-const vec2 SUBPIXELS[4] = vec2[](
-  vec2(-0.375, -0.125), vec2(-0.125, 0.375), vec2(0.375, 0.125), vec2(0.125, -0.375));
 
 // Whether the ray meets the surface, and if so where, and with which normal.
 bool meets(vec2 pixel, out vec3 point, out vec3 normal) {
@@ -71,13 +70,13 @@ void main() {
     colour = fetch(draft, pixel);
     vec4 across = fetch(draft, pixel + ivec2(1, 0)) - fetch(draft, pixel - ivec2(1, 0));
     vec4 down = fetch(draft, pixel + ivec2(0, 1)) - fetch(draft, pixel - ivec2(0, 1));
-    if (length(vec4(across.ba, down.ba)) < 0.12) return;
+    if (length(vec4(across.ba, down.ba)) < edge) return;
     rays = 4;
   }
   vec4 sum = vec4(0);
   for (int ray = 0; ray < rays; ray++) {
     vec3 point, normal;
-    if (!meets(gl_FragCoord.xy + float(rays > 1) * SUBPIXELS[ray], point, normal)) continue;
+    if (!meets(gl_FragCoord.xy + float(rays > 1) * subpixels[ray], point, normal)) continue;
     sum += vec4(locate ? point : lit(normal * camera) * paint(point), 1);
   }
   colour = locate ? sum : vec4(gamma(sum.rgb / max(sum.a, 1.0)), sum.a / float(rays));
