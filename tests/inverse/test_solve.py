@@ -176,6 +176,19 @@ def test_an_extreme_value_does_not_set_the_weight(picture, noisy, error, value, 
     assert found[9, 9] == pytest.approx(value if kept else truth[9, 9], abs=0.3)
 
 
+def test_a_value_that_no_signal_could_give_is_passed_over(phantom, noisy, error):
+    for operator in Radon(ANGLES), Blur(np.full((3, 3), 1 / 9)):
+        plain = solve(operator, given := noisy(operator(phantom), 0.02), time=1e-9).render()
+        given[20, 5] = 3000
+        assert error(solve(operator, given, time=1e-9).render(), plain) < 0.05 * phantom.std()
+
+
+def test_a_bright_speck_is_measured(phantom):
+    (speck := np.pad(phantom, 40))[60, 70] = 1e4
+    for operator in Radon(ANGLES), Blur(np.outer([1, 6, 1], [1, 6, 1])), Blur([[0, 1, 0]]):
+        assert np.all(operator.setup(operator(speck), speck.shape).measured)
+
+
 def test_each_channel_is_denoised_at_its_own_scale(picture, noisy, error):
     truth, sizes = np.stack([picture, picture.T], -1), np.array([1e4, 1e-2])
     found = solve(Identity(), noisy(truth, 0.1) * sizes).render() / sizes

@@ -46,6 +46,16 @@ def test_a_sinogram_with_a_view_in_each_row(solve, phantom, noisy, error):
     assert error(solve("views.npy", "ct", "--angles", 32).render(), phantom) < 0.25 * phantom.std()
 
 
+@pytest.mark.parametrize("views", [32, 48])
+def test_a_stack_of_views_in_rows_and_a_spreadsheets_angles(solve, phantom, error, tmp_path, views):
+    angles, truth = np.arange(views) * 180 / views, np.stack([phantom, phantom.T])
+    np.save("views.npy", Radon(angles)(truth).mT)
+    row = ";".join(map(str, angles)).replace(".", ",")
+    (tmp_path / "angles.csv").write_text(f"\ufeffAngles in degrees\r\n{row};\r\n", "utf-8")
+    found = solve("views.npy", "ct", "--angles", "angles.csv", "--time", 1e-9).render()
+    assert error(found, truth) < 0.8 * truth.std()
+
+
 def test_kspace_alone_with_its_coils_last(solve, coils, noisy, error):
     image, maps, mask = coils
     np.save("kspace.npy", np.moveaxis(noisy(Fourier(mask, maps)(image), 0.01) * mask, 0, -1))

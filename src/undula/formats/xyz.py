@@ -1,27 +1,20 @@
 """Point clouds as rows of text, whose columns no standard fixes."""
 
-import json
 import re
 
 import numpy as np
 
+from undula.formats.rows import read_rows
+
 POSITIONS, NORMALS = ("x y z",), ("nx ny nz", "normal_x normal_y normal_z")
 COLOURS = "red green blue", "diffuse_red diffuse_green diffuse_blue", "r g b", "rf gf bf"
 """The names that PLY files and headers give them."""
-_ROW = re.compile(r"(?m)^[ \t]*(?:[-+]?(?:[.,]?\d[\d.,e+-]*|nan|inf)(?:[ \t,;]+|$)){3}")
 
 
 def read_columns(data: bytes) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """Points, and any normals and colours: by a header's names, or else by their values."""
-    text = data.decode(json.detect_encoding(data), "replace").lower().replace('"', "")
-    text = "\n".join(text.splitlines())
-    if not (first := _ROW.search(text)):
-        raise ValueError("no row starts with three numbers")
-    head, body = text[: first.start()], text[first.start() :]
-    if re.search(r"\d[ \t;]+[-+]?\d+,\d", body[:1000].partition("\n")[0]):
-        body = body.replace(",", ".")  # Something else parts the columns.
-    table = np.loadtxt(body.translate(str.maketrans(",;", "  ")).splitlines(), ndmin=2)
-    for line in reversed(head.splitlines()):
+    head, table = read_rows(data, 3)
+    for line in reversed(head):
         names = re.findall(r"\w+", re.sub(r"\(.*?\)|\[.*?\]", "", line))
         names = [""] * line.startswith((",", ";")) + names  # An index, as pandas writes it.
         named = dict(zip(names, table.T, strict=False))

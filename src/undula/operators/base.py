@@ -66,6 +66,20 @@ def space_axes(shape: Shape) -> list[int]:
     return [*range(len(describe(tuple(shape), np.dtype(float), None, "The signal", False).shape))]
 
 
+def without_extremes(values: np.ndarray) -> np.ndarray:
+    """Clipped along the last axis, where a few values lie far beyond the range of the rest."""
+    low, high = np.quantile(values, [0.01, 0.99], -1, keepdims=True).astype(values.dtype)
+    return values.clip(2 * low - high, 2 * high - low)
+
+
+def extremes(measurements: np.ndarray) -> np.ndarray:
+    """Which those few are."""
+    found, known = np.zeros(measurements.shape, bool), ~np.isnan(measurements)
+    if known.any():
+        found[known] = without_extremes(values := measurements.real[known]) != values
+    return found
+
+
 def numbers(given: Any, name: str, kinds: str = "biuf") -> np.ndarray:
     array = np.array(as_array(given))
     if array.dtype.kind not in kinds or not array.size or not np.isfinite(array).all():

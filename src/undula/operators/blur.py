@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.fft import next_fast_len
+from scipy.ndimage import rank_filter
 from torch import Tensor
 from torch.nn import functional
 
 from undula.config.solving import FILTERS, MODES
 from undula.errors import UndulaError
-from undula.operators.base import Operator, Setup, Shape, numbers, space_axes
+from undula.operators.base import Operator, Setup, Shape, extremes, numbers, space_axes
 
 PADDING: dict[str, Any] = {
     "reflect": "symmetric",
@@ -74,12 +75,32 @@ class Blur(Operator):
 
     def setup(self, measurements: np.ndarray, shape: Shape) -> Setup:
         setup, sizes = super().setup(measurements, shape), self._sizes(shape)
-        if self.mode or measurements.shape != shape:
+        if measurements.shape != shape:
+            return setup
+        setup = setup._replace(measured=~self._hot_pixels(measurements, sizes))
+        if self.mode:
             return setup
         if all(_wraps(measurements, axis) for axis, size in enumerate(sizes) if size > 1):
             return setup._replace(forward=Blur(self.kernel, "wrap"))
         margins = [*map(_margin, sizes)]
         return setup._replace(forward=lambda wide: self._inside(wide, sizes), margins=margins)
+
+    def _hot_pixels(self, measurements: np.ndarray, sizes: list[int]) -> np.ndarray:
+        """Extreme values that stand far more alone than the blur of any point does."""
+        if (found := extremes(measurements)).any():
+            window = np.minimum(sizes, 3).tolist()
+
+            def spread(values: np.ndarray) -> np.ndarray:
+                """The second largest around each."""
+                return rank_filter(values, -min(2, np.prod(window)), window, mode="constant")
+
+            kernel, values = abs(self.kernel.reshape(sizes)), measurements.real
+            heights = np.nan_to_num(abs(values - np.nanmedian(values)))
+            found &= (
+                spread(heights)
+                < 0.25 * heights * spread(kernel).flat[kernel.argmax()] / kernel.max()
+            )
+        return found
 
 
 def _wraps(values: np.ndarray, axis: int) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor
 from undula.errors import UndulaError
 from undula.fields.rendering import in_parallel
 from undula.kernels.projection import projector
-from undula.operators.base import Operator, Setup, Shape, numbers
+from undula.operators.base import Operator, Setup, Shape, extremes, numbers
 
 SHARES = 8
 """Into which a slice's views are cut. It is fixed, so that the threads change no sum."""
@@ -59,6 +59,7 @@ class Radon(Operator):
         return Setup(
             lambda wide: _Projection.apply(wide, self, size, shape[-1], False),
             [(0, 0)] * (len(shape) - 2) + [(margin, margin)] * 2,
+            measured=~_zingers(measurements),
             support=np.hypot(*np.indices((size, size)) - size // 2) <= size // 2,
         )
 
@@ -94,9 +95,20 @@ class Radon(Operator):
         return np.stack([*map(to_image if back else to_views, given)])
 
 
+def _zingers(sinogram: np.ndarray) -> np.ndarray:
+    """Extreme values in only a few of a slice's views. A dense speck would show in them all."""
+    found = extremes(sinogram)
+    return found & (found.any(-2, keepdims=True).mean(-1, keepdims=True) < 0.25)
+
+
+def _mean_slice(sinogram: np.ndarray) -> np.ndarray:
+    known = np.where(_zingers(sinogram), 0, np.nan_to_num(sinogram))
+    return known.reshape(-1, *sinogram.shape[-2:]).mean(0, float)
+
+
 def _is_truncated(sinogram: np.ndarray) -> bool:
     """Whether the object reaches past the detectors. Even one that fills the circle does not."""
-    profile = abs(np.nan_to_num(sinogram).reshape(-1, *sinogram.shape[-2:]).mean((0, 2)))
+    profile = abs(_mean_slice(sinogram).mean(1))
     return bool(profile[[0, -1]].max() > 0.3 * profile.max())
 
 
@@ -105,7 +117,7 @@ def find_center(sinogram: np.ndarray, angles: Any) -> float:
 
     It is the middle one, unless the evidence is against that.
     """
-    views = np.nan_to_num(sinogram).reshape(-1, *sinogram.shape[-2:]).mean(0, float)
+    views = _mean_slice(sinogram)
     (size, count), turns = views.shape, np.deg2rad(angles)
     if _is_truncated(sinogram):
         raise UndulaError(

@@ -17,6 +17,7 @@ from undula.fitting.inputs import read_signal
 from undula.fitting.inverse.solve import solve_field
 from undula.formats.geotiff import moved
 from undula.formats.projections import read_projections
+from undula.formats.rows import read_rows
 from undula.formats.scans import to_source
 from undula.operators.radon import find_center
 from undula.signals import Description, Grid
@@ -61,7 +62,7 @@ def _array(path: Path) -> np.ndarray:
         )
     if path.suffix.lower() in TEXT:
         with reading(path, "rows of numbers"):
-            return np.loadtxt(path.read_text("utf-8-sig").replace(",", " ").splitlines())
+            return read_rows(path.read_bytes())[1].squeeze()
     signal = read_signal(path)
     return signal.description.arrange(signal.samples)
 
@@ -80,6 +81,19 @@ def _angles(given: str) -> np.ndarray:
     raise UndulaError(f"angles is {given!r}; give a count, START:STOP:STEP or a file.")
 
 
+def _views_last(sinogram: np.ndarray, count: int) -> np.ndarray:
+    """Of as many views as detectors, views are those whose totals differ least."""
+
+    def change(each: np.ndarray) -> float:
+        return np.nansum(each, -2, float).std(-1).mean()
+
+    axes = [axis for axis in range(sinogram.ndim)[::-1] if sinogram.shape[axis] == count]
+    layouts = [np.moveaxis(sinogram, axis, -1) for axis in axes if sinogram.ndim > 1]
+    if len(layouts) > 1 and axes[:2] == [sinogram.ndim - 1, sinogram.ndim - 2]:
+        return min(layouts[:2], key=change)
+    return layouts[0] if layouts else sinogram
+
+
 def _tomography(source: Path, flags: OperatorOptions) -> Posed:
     slices = flags.slices or slice(None)
     raw = read_projections(source, slices)
@@ -87,8 +101,7 @@ def _tomography(source: Path, flags: OperatorOptions) -> Posed:
     angles = _angles(flags.angles) if flags.angles else angles
     if angles is None:
         raise UndulaError(f"{source} does not say at which angles it was taken; give --angles.")
-    if sinogram.shape[-1] != len(angles) == len(sinogram) and not raw:
-        sinogram = np.moveaxis(sinogram, 0, -1)
+    sinogram = sinogram if raw else _views_last(sinogram, len(angles))
     operators.Radon(angles).shape_for(sinogram.shape)
     if flags.slices and not raw:
         sinogram = sinogram.reshape(-1, *sinogram.shape[-2:])[slices]

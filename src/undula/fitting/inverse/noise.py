@@ -5,16 +5,12 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from undula.operators.base import without_extremes
+
 PATCH, MOST_PATCHES, LEAST_PATCHES = 64, 1 << 16, 4 * 64
 """Samples in a patch, and the patches that give a covariance."""
 EXTREME = 20
 """Times the range of the patch at the 90th percentile: one with more holds a hot pixel."""
-
-
-def without_extremes(values: np.ndarray) -> np.ndarray:
-    """Clipped along the last axis, where a few values lie far beyond the range of the rest."""
-    low, high = np.quantile(values, [0.01, 0.99], -1, keepdims=True).astype(values.dtype)
-    return values.clip(2 * low - high, 2 * high - low)
 
 
 def usual_values(values: np.ndarray) -> np.ndarray:

@@ -17,8 +17,9 @@ from undula.errors import UndulaError
 from undula.fields.rendering import default_threads
 from undula.fitting.driver import Progress, Status
 from undula.fitting.inverse.data import DataTerm, dot, rms
-from undula.fitting.inverse.noise import estimate_noise, without_extremes
+from undula.fitting.inverse.noise import estimate_noise
 from undula.fitting.inverse.prior import shrink
+from undula.operators.base import without_extremes
 
 RATIO, MOMENTUM, LINEAR_STEPS = 0.9, 0.8, 6
 """From one threshold to the next; on the shrunk estimate; of conjugate gradients in each step."""
