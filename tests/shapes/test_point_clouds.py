@@ -137,5 +137,8 @@ def test_a_cloud_with_no_clear_inside_gets_its_cause_named(cloud, tmp_path):
         (path := tmp_path / "a.xyz").write_text(rows(table))
         with pytest.raises(undula.UndulaError, match=cause):
             read_shape(path)
+    path.write_text("#N/A 1 2 0 0 1\n" + rows(np.c_[points, normals]))
+    with pytest.raises(undula.UndulaError, match="n/a"):
+        read_shape(path)
     with pytest.raises(undula.UndulaError, match=r"\(points, 3\)"):
         shapes.from_points(points, normals[1:])

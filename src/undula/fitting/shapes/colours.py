@@ -17,6 +17,8 @@ from undula.kernels.bricks import GRAIN, HIGH, SIDE
 
 STEPS = np.array([18, 26, 26]) / 255
 """On level 0, along each axis of colour. They leave an error of about 2 in 255."""
+FALL = 0.75
+"""Of the step, for each level above. A finer one would spend bits on edges that it cannot hold."""
 PULL = 0.002
 """Of every term towards zero, so that the colour changes little just off the surface."""
 SHARE, RESERVED = 1 / 3, 2500
@@ -33,7 +35,7 @@ def fit_colours(mesh: Mesh, voxels: Voxels, options: FitOptions) -> Colours:
     levels = [level_distances(points, normals, voxels, level) for level in range(count)]
 
     def encode(coarseness: float) -> Colours:
-        sizes = coarseness * np.outer(STEPS, 0.5 ** np.arange(count))
+        sizes = coarseness * np.outer(STEPS, FALL ** np.arange(count))
         steps = np.rint(GRAIN * sizes.clip(1 / GRAIN, 8)).astype(np.uint16)
         coded: list[tuple[bytes, Bricks]] = []
         for errors, own_steps in zip(AXES @ (mean / 255 - true).T, steps / GRAIN, strict=True):
