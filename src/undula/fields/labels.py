@@ -12,7 +12,7 @@ from undula.fields.implicit import ImplicitSurface
 from undula.fields.kept import nearest
 from undula.fields.model import Contents, Model
 from undula.fields.orders import Orders
-from undula.fields.shape import SURFACE_SUFFIXES, export_surface
+from undula.fields.surface_files import SURFACE_SUFFIXES, export_surface
 from undula.fields.tiling import Tiling
 from undula.geometry.extraction import Surface, surface_of_grid
 from undula.geometry.mesh import Mesh

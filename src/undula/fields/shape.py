@@ -2,18 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from undula import signals
 from undula.blas import one_blas_thread
-from undula.errors import UndulaError
 from undula.fields.arrays import Array, cast, like, namespace
 from undula.fields.colours import Colours
 from undula.fields.distances import SIDE, Sampler
@@ -27,11 +24,10 @@ from undula.fields.orders import Orders, axes_of, degree_of, of_degree
 from undula.fields.pyramid import Pyramid
 from undula.fields.rendering import default_threads
 from undula.fields.signed_distance import SignedDistance
-from undula.formats import surfaces
+from undula.fields.surface_files import export_surface
 from undula.geometry.extraction import Surface, extract
 from undula.geometry.mesh import Mesh
 from undula.geometry.paint import Paint
-from undula.geometry.shading import SIZE, Framing, at_mesh, shade
 from undula.geometry.voxels import Voxels
 from undula.signals import Description, Grid
 from undula.signals.windows import Block, Windowed
@@ -43,9 +39,6 @@ COARSE = 2.5
 """In cells. On longer edges than this, interpolation does not find the surface."""
 NODES = 256
 """Networks are drawn from a spline with up to four nodes a cell, and so many along the box."""
-MOST_PIXELS = 8 * SIZE
-_PICTURES = (".png", ".jpg", ".jpeg", ".webp")
-SURFACE_SUFFIXES = (*_PICTURES, *surfaces.WRITERS)
 _DISTANCES: WeakKeyDictionary[Model, SignedDistance] = WeakKeyDictionary()
 
 
@@ -54,37 +47,6 @@ def shape_frame(grid: Grid, offset: float = 0, scale: float = 1) -> Frame:
     description = Description("shape", grid.shape, 1, None, "bool")
     placement = np.array([grid.origin, grid.step], np.float64)
     return Frame(description, np.array([offset], float), np.array([scale], float), None, placement)
-
-
-def export_surface(
-    path: Path,
-    surface_on: Callable[[Grid], Surface],
-    implicit: Callable[[], ImplicitSurface],
-    view: View,
-    description: Description,
-) -> dict[str, Any]:
-    """Write a mesh or a shaded picture, as the extension says."""
-    suffix, grid = path.suffix.lower(), view.grid(description)
-    if suffix in _PICTURES:
-        if (size := max(round(SIZE * (view.scale or 1)), 1)) > MOST_PIXELS:
-            raise UndulaError(
-                f"The picture would be {size:,} pixels wide; give a scale of at most "
-                f"{MOST_PIXELS // SIZE}."
-            )
-        mesh = surface_on(grid := view._replace(scale=None).grid(description)).mesh()
-        of_mesh = view.resolution or view.shape
-        cast = at_mesh(mesh) if of_mesh else partial(implicit().cast, part=grid)
-        picture = shade(cast, Framing.of(mesh.vertices), size)
-        image = Description("image", (size, size), 3, 2, "uint8")
-        signals.write(path, picture, image, Grid.of(image.shape))
-        return {"shape": image.shape}
-    if suffix not in SURFACE_SUFFIXES:
-        raise UndulaError(
-            f"{path} cannot hold a shape; use {', '.join(surfaces.WRITERS)} for a mesh, "
-            ".npy for its grid or .png for a picture."
-        )
-    surfaces.write_surface(path, surface := surface_on(grid))
-    return {"shape": grid.shape, "vertices": len(surface.nodes), "faces": len(surface.faces)}
 
 
 class ShapeField(Field, kind="shape"):

@@ -36,7 +36,7 @@ from undula.storage.container import read_container
 if TYPE_CHECKING:
     from undula.fields.scenes.scene import Scene
     from undula.fitting.scattered import PointInput
-    from undula.fitting.shapes.objective import ShapeInput
+    from undula.fitting.shapes.inputs import ShapeInput
     from undula.processes import Processes
 
 Source: TypeAlias = Any
@@ -49,7 +49,7 @@ def open_input(source: Source, mask: Source | None, options: FitOptions) -> "Inp
 
         return open_table(Path(source), mask, options)
     if is_shape(source, options.channel_axis) and not _keeps_cells(source, mask, options):
-        from undula.fitting.shapes.objective import ShapeInput  # It imports much of SciPy.
+        from undula.fitting.shapes.inputs import ShapeInput  # It imports much of SciPy.
 
         return ShapeInput(source, mask, options)
     return SignalInput(

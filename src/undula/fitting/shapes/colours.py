@@ -7,7 +7,8 @@ from undula.fields.bricks import Bricks
 from undula.fields.colours import AXES, Colours, no_guess
 from undula.fields.pyramid import TermCoder, count_levels, to_nodes
 from undula.fitting.driver import choose_threads
-from undula.fitting.shapes.pyramid import level_distances, search
+from undula.fitting.shapes.encoder import level_distances
+from undula.fitting.shapes.pyramid import search
 from undula.fitting.shapes.terms import Samples, choose_terms, level_rate
 from undula.geometry.mesh import Mesh
 from undula.geometry.narrow_band import CELLS_PER_AREA

@@ -1,44 +1,26 @@
-"""A shape as the input of a fit, and its objective: the volume that its tiles misplace."""
+"""A shape's scores, and its networks' objective: the volume that the tiles misplace."""
 
 import hashlib
 import math
-import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from undula import signals
 from undula.config import FitOptions
 from undula.errors import UndulaError
-from undula.fields.field import Field
 from undula.fields.model import Model
 from undula.fields.shape import ShapeField, shape_frame
 from undula.fields.tiling import Tiling
 from undula.fitting import tuning
 from undula.fitting.allocation import Allocator, InverseLaw
-from undula.fitting.driver import Fit, Progress, choose_threads, complete
-from undula.fitting.executor import Executor
 from undula.fitting.interfaces import Objective, Target
-from undula.fitting.planner import Planner
-from undula.fitting.problem import Problem
-from undula.fitting.shapes.colours import fit_colours
-from undula.fitting.shapes.pyramid import Encoder, PyramidFit
 from undula.fitting.shapes.sampler import ShapeSampler
 from undula.fitting.sizing import bare_field, check_size, file_size
-from undula.fitting.statistics import Statistics
 from undula.fitting.tiles import Tile, joined, list_architectures
-from undula.formats.meshes import read_shape
-from undula.geometry.mesh import DEFAULT_RESOLUTION, Mesh
-from undula.geometry.narrow_band import NarrowBand, band_of_grid, band_of_mesh, coverage
-from undula.geometry.solid import Solid
-from undula.geometry.thin_parts import ThinParts
+from undula.geometry.narrow_band import NarrowBand, coverage
 from undula.geometry.voxels import Voxels
-from undula.signals import Description, Grid, Signal
+from undula.signals import Grid
 
-DEFAULT_IOU = 0.999
 LEAST_SIZE, PILOT_SIZE, USEFUL_SIZE = 100, 300, 700
 """Parameters of a tile with surface. A budget with less than the last for each gets fewer tiles."""
 MOST_DRAFTS = 3
@@ -60,84 +42,6 @@ class Scores:
             self._scores = {"iou": self.voxels.iou(found), "coverage": coverage(self.voxels, found)}
             self._digest = digest
         return self._scores
-
-
-class ShapeInput:
-    def __init__(self, source: Any, mask: Any, options: FitOptions) -> None:
-        given = {"mask": mask, "psnr": options.psnr, "channel_axis": options.channel_axis}
-        for name, value in (
-            given | {"max_error": options.max_error, "derivatives": options.derivatives}
-        ).items():
-            if value is not None:
-                raise UndulaError(f"{name} does not apply to a shape; leave it out.")
-        self.name = source if isinstance(source, str | os.PathLike) else "The shape"
-        self.shape, self.options = read_shape(source, options.resolution), options
-        self.goal = DEFAULT_IOU if options.default_goal else options.iou
-        if isinstance(self.shape, Mesh):
-            self.grid = self.shape.grid(options.resolution or DEFAULT_RESOLUTION)
-            signals.check_input_size(self.grid.shape, 1, f"The grid of {self.name}")
-        elif options.resolution is None:
-            self.grid = Grid.of(self.shape.shape)
-        else:
-            raise UndulaError("resolution is for meshes, and a grid has its own; leave it out.")
-        digest = hashlib.sha256(repr(self.grid).encode())
-        arrays = [*self.shape] if isinstance(self.shape, Mesh) else [self.shape]
-        if paint := getattr(self.shape, "paint", None):
-            arrays += [*paint[:3], *paint.textures]
-        for array in arrays:
-            digest.update(array.tobytes())
-        self.fingerprint = digest.hexdigest()[:24]
-
-    def fit(self, progress: Progress | None, *unused: object) -> Field:
-        """A shape is fitted by one process, and from the start: it takes minutes at the most."""
-        return complete(self._start(), self.options, self.fingerprint, self, progress)
-
-    def _start(self) -> Fit:
-        options, solid = self.options, None
-        if isinstance(self.shape, Mesh):
-            solid = Solid(self.shape.on(self.grid))
-            parts = ThinParts(solid, solid.voxels(self.grid.shape))
-            voxels = parts.voxels()
-        else:
-            voxels = Voxels.from_dense(self.shape)
-        if solid and not voxels.count():
-            raise UndulaError(f"{self.name} has no face as large as a cell; raise the resolution.")
-        self._scores, self._colours = Scores(voxels, options.threads), None
-        if isinstance(self.shape, Mesh) and self.shape.paint:
-            self._colours = fit_colours(self.shape.on(self.grid), voxels, options)
-        shape = partial(ShapeField, shape_frame(self.grid), colours=self._colours)
-        if not options.fused:  # The published protocol: squared errors on the zeros and ones.
-            from undula.fitting.modules import start_module_fit
-
-            description = Description("array", self.grid.shape, 1, None, "bool")
-            signal = Signal(voxels.dense()[..., None], description)
-            spent = self._colours.size if self._colours else 0
-            options = replace(
-                options, iou=self.goal, params=options.params and options.params - spent
-            )
-            problem = Problem.pose(Statistics.take(signal), options)
-            return start_module_fit(problem, options, occupancy=True)
-        band = band_of_mesh(solid, voxels, parts) if solid else band_of_grid(voxels)
-        if options.uses_series and (self.goal or options.size):
-            encoder = Encoder(voxels, band, choose_threads(options))
-            return PyramidFit(encoder, shape, options, self.goal, self._scores)
-        executor = Executor(choose_threads(options))
-        objective = MisplacedVolume(self._scores, band, shape, options, self.goal)
-        return Planner(executor, objective, options)
-
-    def excess(self, field: Field) -> float:
-        scores = self.assess(field)
-        return (1 - min(scores["iou"], scores["coverage"])) / (1 - (self.goal or 1) + 1e-100)
-
-    def correct(self, field: Field) -> ShapeField:
-        """A field of zeros and ones becomes a shape."""
-        if isinstance(field, ShapeField):
-            return field
-        return ShapeField.from_occupancy(field, self.grid, self._colours)
-
-    def assess(self, field: Field) -> dict[str, Any]:
-        scores = self._scores(self.correct(field))
-        return scores | {"reached": self.goal and min(scores.values()) >= self.goal}
 
 
 def choose_tiling(
