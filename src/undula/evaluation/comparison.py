@@ -28,6 +28,7 @@ from undula.evaluation.trials import (
 )
 from undula.export.reports import PAGE, RESULTS, claiming_report, write_page
 from undula.fields.field import Field
+from undula.fields.shape import ShapeField
 from undula.files import check_output, make_folder
 from undula.fitting.batch import Paths, find_inputs
 from undula.fitting.driver import Progress, choose_threads
@@ -149,7 +150,7 @@ def _shade(shape: Any, framing: Field) -> np.ndarray:
     origin, step = framing.frame.placement
     bounds = np.stack([origin, origin + step * (np.array(framing.description.shape) - 1)])
     # As a mesh, like its source: a baseline is slow to sample between its cells.
-    return preview(shape.mesh() if shape is framing else shape, VIEW, bounds=bounds)
+    return preview(shape.mesh() if isinstance(shape, ShapeField) else shape, VIEW, bounds=bounds)
 
 
 def summarise(records: Sequence[Record]) -> list[dict[str, Any]]:
