@@ -11,6 +11,7 @@ import undula
 from undula.fields.scenes.octree import Octree
 from undula.fields.scenes.scene import Scene, layout_of, with_weights
 from undula.fields.scenes.volume import Volume
+from undula.fields.shape import ShapeField
 from undula.geometry.cameras import Camera, Lens, look_at
 from undula.shapes import preview
 
@@ -75,6 +76,15 @@ def test_a_shape_is_its_rendering(viewer, fitted, ring, cli, tmp_path):
     # At scale 4, a thin rod is quick to render, and has both its edges on the canvas.
     fitted(trimesh.creation.cylinder(1, 80), resolution=128).save(path := tmp_path / "rod.und")
     assert_is_rendering(viewer, cli, path, tmp_path, [4])
+
+
+def test_a_colours_terms_may_lie_far_beyond_white(viewer, fitted, ring):
+    ring = ring.copy()
+    ring.visual.vertex_colors = 0.5 + 0.5 * np.sin(2 * ring.vertices)
+    colours = (field := fitted(ring, resolution=24)).implicit().colours
+    field = ShapeField(field.frame, field.model, colours._replace(steps=20 * colours.steps))
+    viewer.show(field).set({"Zoom": 0.25})
+    assert np.mean(differences(viewer, preview(field, 192)) > 2) < 0.002
 
 
 @pytest.mark.parametrize("name", ["0.1.0/mesh", "0.1.0/mesh-siren"])

@@ -14,8 +14,8 @@ from undula.geometry import shading
 from undula.geometry.mesh import Mesh
 from undula.kernels.bricks import GRAIN
 
-STEP, COLOUR_STEP = 1 / 1024, 1 / 8192
-"""Of a spline's coefficients in the page: in nodes, and in sRGB."""
+STEP = 1 / 1024
+"""Of the surface's coefficients in the page, in nodes. Those of colours are whole already."""
 
 
 def describe_shape(field: ShapeField | LabelField, reference: Mesh | None) -> Spec:
@@ -71,8 +71,8 @@ def _lists(surface: ImplicitSurface) -> Spec:
         assert colours
         if len((own := colours.numbers[axis * colours.steps.shape[1] + level]).values) > 2:
             shift, one = to_nodes((np.arange(2) - PADDING) / surface.density, level)
-            about = np.array([[one - shift, shift, 0, 0], [*AXES[axis] * COLOUR_STEP / STEP, 0]])
-            parts.append((own, step / GRAIN / COLOUR_STEP, about))
+            about = np.array([[one - shift, shift, 0, 0], [*AXES[axis] * step / GRAIN / STEP, 0]])
+            parts.append((own, 1, about))
     splines, rows, values = [], list[np.ndarray](), list[np.ndarray]()
     for bricks, gain, about in parts:
         splines.append([[*bricks.rows.shape, sum(map(len, rows)) // 4], *about])
