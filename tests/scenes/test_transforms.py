@@ -103,6 +103,17 @@ def test_masked_pixels_have_no_weight(edited):
     np.testing.assert_array_equal(weights > 0, pixels % 40 >= 10)
 
 
+def test_space_that_few_cameras_see_is_empty_among_them_or_about_a_lone_subject(ball, tmp_path):
+    def noisy(pixels):
+        return np.random.default_rng(0).integers(0, 256, (*pixels.shape[:2], 3), np.uint8)
+
+    alone, crowded = read(ball.folder), read(ball.write(tmp_path / "crowded", noisy))
+    camera = alone.cameras[0]
+    points = camera.position + np.outer([1, 7, 40], camera.forward)  # Near it, on the ball, afar.
+    assert alone.may_hold(points, np.zeros(3)).tolist() == [False, True, False]
+    assert crowded.may_hold(points, np.zeros(3)).tolist() == [False, True, True]
+
+
 def test_a_large_set_is_scaled_down_with_its_lenses(ball, monkeypatch):
     whole = read(ball.folder).cameras[0]
     monkeypatch.setattr(photographs, "MOST_PIXELS", 30 * 16 * 20)

@@ -88,6 +88,17 @@ class Camera:
         rows, columns = np.divmod(pixels, self.shape[1])
         return self.lens.directions(columns, rows) @ self.pose[:3, :3].T
 
+    def may_see(self, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        """Whether balls reach into the angles, across and down, that its picture spans."""
+        rows, columns = np.indices((3, 3)).reshape(2, -1) * np.reshape(self.shape, (2, 1)) / 2 - 0.5
+        local = (centres - self.position) @ self.pose[:3, :3]
+        edges, angles = (
+            np.arctan2(points[..., :2], -points[..., 2:])
+            for points in (self.lens.directions(columns, rows), local)
+        )
+        beyond = np.maximum(edges.min(0) - angles, angles - edges.max(0)).max(-1)
+        return beyond * np.linalg.norm(local, axis=-1) <= radii
+
 
 def look_at(position: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndarray:
     """The pose of an upright camera."""

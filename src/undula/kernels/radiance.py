@@ -82,7 +82,7 @@ def _forward(
     for i in range(lanes):
         at = order[first + min(i, count - 1)]
         prefetch(samples, order[min(first + count + i, len(order) - 1)] * COLUMNS)
-        for column in range(COLOUR + 3):
+        for column in range(WEIGHT + 1):
             columns[column * BATCH + i] = samples[at, column]
     basis = layers[0].input
     for axis in range(3):
@@ -140,21 +140,23 @@ def shade(
 
 
 @routine
-def _backward(layers: Any, count: int, scales: np.ndarray) -> None:
+def _backward(layers: Any, count: int, scales: np.ndarray, matte: float) -> None:
     """Add the staged samples' part to each layer's gradient."""
     staged, outputs = layers[-1].input, layers[-2].output
-    for column in range(THICKNESS, COLOUR + 3):
+    for column in range(THICKNESS, WEIGHT + 1):
         slopes = row(staged, column)  # Numba drops a store through a pointer that has no name.
         for i in range(count, padded(count, LANES)):
             slopes[i] = 0.0
     for i in range(0, count, LANES):
         store(row(outputs, 0), i, load(row(staged, THICKNESS), i) * scales[0])
+        cost = load(row(staged, WEIGHT), i) * matte
         for channel in range(3):
             at, slope = 1 + 4 * channel, load(row(staged, COLOUR + channel), i)
             store(row(outputs, at), i, slope * scales[at])
             for axis in range(3):
-                along = load(row(staged, DIRECTION + axis), i) * scales[at + 1 + axis]
-                store(row(outputs, at + 1 + axis), i, slope * along)
+                factors, gain = row(outputs, at + 1 + axis), scales[at + 1 + axis]
+                along = slope * load(row(staged, DIRECTION + axis), i)
+                store(factors, i, (along + cost * load(factors, i) * gain) * gain)
     for index in range(len(layers) - 2, -1, -1):
         layer = layers[index]
         a_bt(layer.gradient, layer.input, layer.output, ADD)
@@ -191,10 +193,14 @@ def learn(
     starts: np.ndarray,
     tiles: np.ndarray,
     rate: float,
+    matte: float,
     least: int,
     orders: np.ndarray,
 ) -> None:
-    """Add the samples' gradients to their tiles'. One that has gathered `least` takes a step."""
+    """Add the samples' gradients to their tiles'. One that has gathered `least` takes a step.
+
+    The loss gains `matte` times half the squares of the directions' factors, by each one's weight.
+    """
     for tile in tiles:
         _enter(layers, weights, tile)
         _enter_state(layers, states, tile)
@@ -202,7 +208,7 @@ def learn(
         for first in range(starts[tile], starts[tile + 1], BATCH):
             count = min(BATCH, starts[tile + 1] - first)
             _forward(layers, samples, order, first, count, gains)
-            _backward(layers, count, scales)
+            _backward(layers, count, scales, matte)
             for i in range(first, first + count):
                 weight = samples[order[i], WEIGHT]
                 tally[SEEN] += weight

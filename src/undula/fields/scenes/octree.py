@@ -43,6 +43,12 @@ class Octree:
             nodes = np.r_[nodes, np.zeros(8 * len(split), np.int32)]
         return nodes.reshape(-1, 8)
 
+    def cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their centres (tiles, CELLS^3, 3) and their sides (tiles, 1), in the world."""
+        sides = self.side / (CELLS << self.tiles[:, :1])
+        within = np.indices((CELLS,) * 3).reshape(3, -1).T + 0.5
+        return self.corner + (CELLS * self.tiles[:, None, 1:] + within) * sides[..., None], sides
+
     def split(self, chosen: np.ndarray) -> tuple[Self, np.ndarray, np.ndarray]:
         """With the chosen tiles in eighths, and for each tile its source and its octant or -1."""
         sources = np.repeat(np.arange(len(chosen)), np.where(chosen, 8, 1))

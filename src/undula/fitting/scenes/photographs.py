@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,12 @@ EVEN = 0.3
 """The odds that every pixel has, beside those from its error, which average 1."""
 CORRECTION = 0.7
 """At 1, weights would undo the odds. A little less leaves some emphasis on hard pixels."""
+FEW = 0.2
+"""A share of the cameras."""
+ALONE = 0.5
+"""The share of pixels that are clear or plain, about a subject that stands alone."""
+AMONG = 0.45
+"""Of the cameras' distance from the subject. What is nearer to one of them is among them."""
 MISFIT = 10
 """In decibels below the median frame. Views that are merely hard stay well within it."""
 FAR = 100
@@ -70,6 +77,23 @@ class Photographs:
             return None
         colour = self.pixels[::97, :3].mean(0) / 255 if self.backdrop is None else self.backdrop
         return colour.round(4).tolist()
+
+    def may_hold(self, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        """Whether balls may hold something. What few cameras see can explain away anything.
+
+        So they may not if the subject stands alone, nor among cameras that all face a subject.
+        """
+        cameras, some = self.cameras[:: len(self.cameras) // 100 + 1], self.pixels[::7]
+        if np.mean([camera.may_see(self.centre, np.zeros(())) for camera in cameras]) < 1 - FEW:
+            return np.ones(centres.shape[:-1], bool)
+        seen = sum(camera.may_see(centres, radii) for camera in cameras) > FEW * len(cameras)
+        empty = some[:, 3] == 0
+        if self.backdrop is not None:
+            empty = np.abs(some[:, :3] - 255 * self.backdrop).max(1) <= 2
+        if empty.mean() > ALONE:
+            return np.asarray(seen)
+        apart = (np.linalg.norm(centres - camera.position, axis=-1) for camera in cameras)
+        return seen | (reduce(np.minimum, apart) > AMONG * self.radius)
 
     def rays(self, pixels: np.ndarray) -> Rays:
         frames = self.starts.searchsorted(pixels, "right") - 1

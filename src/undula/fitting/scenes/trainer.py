@@ -23,6 +23,8 @@ from undula.kernels.rays import DEPTH, OPACITY, Terms
 
 RATE = 0.015
 TERMS = Terms(distortion=0.01, crowding=0.002, faint=0.02, visible=0.015, revival=0.002)
+MATTE = 3e-4
+"""The cost of colour that changes with the view. Where few cameras look, nothing else bounds it."""
 TILE_SAMPLES, LEAST_SAMPLES = 80, 8000
 """That a batch aims to train on: for each tile, and in all."""
 STEP_SAMPLES = 128
@@ -43,6 +45,9 @@ class Trainer:
         self.volume = volume = networks.fog(
             photographs.centre, photographs.radius, self.random, photographs.sky
         )
+        centres, sides = volume.octree.cells()
+        volume.octree.occupied.flat = photographs.may_hold(centres, sides / 2)
+        self.allowed = volume.octree.occupied.copy()
         self.radius = photographs.radius / volume.octree.side
         self.tracers = [Tracer(volume, GAINS) for _ in range(threads)]
         self._make_room(1 << 12)
@@ -142,7 +147,7 @@ class Trainer:
         def learn(n: int) -> None:
             state = self.tracers[n].space.layers, weights, self.states, self.tallies, *GAINS
             tiles, orders = shares[n][counts[shares[n]] > 0], np.empty((2, 128), np.int64)
-            radiance.learn(*state, *batch, tiles, rate, STEP_SAMPLES, orders)
+            radiance.learn(*state, *batch, tiles, rate, MATTE, STEP_SAMPLES, orders)
 
         list(each(learn, range(threads)))
 
@@ -150,7 +155,7 @@ class Trainer:
         octree, marked = self.volume.octree, self.marks.any(0)
         cells = np.empty_like(marked)
         kernels.dilate(octree.nodes, octree.tiles, marked.reshape(-1), cells.reshape(-1))
-        return cells
+        return cells & self.allowed
 
     def _prune(self) -> None:
         """Keep the cells that were marked lately, and their neighbours, for surfaces to move to."""
@@ -180,7 +185,9 @@ class Trainer:
         self._rearrange(finer.only(kept), sources)
         new = np.flatnonzero(octants >= 0)
         self.marks[0, new], self.states[new], self.tallies[new] = False, 0, 0
-        self.marks[1, new] = eighths(marked[sources[new]])[np.arange(len(new)), octants[new]]
+        picks = np.arange(len(new)), octants[new]
+        self.marks[1, new] = eighths(marked[sources[new]])[picks]
+        self.allowed[new] = eighths(self.allowed[new])[picks]
         networks.restrict(self.volume, new, octants[new])
 
     def _rearrange(self, octree: Octree, sources: np.ndarray) -> None:
@@ -189,7 +196,7 @@ class Trainer:
 
         self.volume = replace(self.volume, octree=octree, weights=picked(self.volume.weights))
         self.states, self.tallies = picked(self.states), self.tallies[sources]
-        self.marks = self.marks.take(sources, 1)
+        self.marks, self.allowed = self.marks.take(sources, 1), self.allowed[sources]
 
     def result(self) -> tuple[Volume, list[tuple[np.ndarray, np.ndarray]]]:
         """The tiles that show something, and for each layer SOAP's left and right covariances."""
