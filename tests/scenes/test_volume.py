@@ -90,7 +90,7 @@ def test_gradients_match_finite_differences(ball, monkeypatch):
 
     def trace(weights):
         fit.volume.weights[:], fit.random = weights, np.random.default_rng(1)
-        return fit._trace(200, Terms(0.0, 0.0, 1e-12, 0.0, 0.0), map)
+        return fit._trace(200, Terms(0.0, 0.0, 0.0, 1e-12, 0.0, 0.0), map)
 
     fit._learn(*trace(start), 0.0, map)
     gradients = unpadded(fit.states, fit.state_shapes, 4)[:: len(STATE)]

@@ -46,6 +46,9 @@ class Terms(NamedTuple):
     """The factor on Mip-NeRF 360's loss, which draws a ray's weights together."""
     crowding: float
     """The cost of weight at the camera. It falls to nothing halfway to the subject."""
+    remoteness: float
+    """The cost of weight at infinity, from nothing at twice the subject's distance. A wall with
+    no texture would otherwise be a hole, with its colour painted on the sky."""
     faint: float
     """Samples with less weight are trained by lot, and count the more for it."""
     visible: float
@@ -233,7 +236,7 @@ def differentiate(
     A row of `slopes` is the loss's gradient by the ray's colour and opacity, then the ray's weight
     in the loss, its squared error, and its photograph's opacity.
     """
-    distortion, crowding, faint, visible, revival = terms
+    distortion, crowding, remoteness, faint, visible, revival = terms
     cells, previous, kept = links[0], links[1], links[2]
     count = 0
     for r in range(len(rays)):
@@ -250,6 +253,7 @@ def differentiate(
             behind, moment = behind + weight / 2, moment + weight / 2 * nearness
             by_weight = slope[OPACITY] + 2 * distortion * slope[4] * spread
             by_weight += crowding * slope[4] * max(1 - 2 * sample[DISTANCE] / radius, 0.0)
+            by_weight += remoteness * slope[4] * max(3 * nearness - 2, 0.0)
             for channel in range(3):
                 by_weight += slope[channel] * sample[COLOUR + channel]
             if weight >= least:

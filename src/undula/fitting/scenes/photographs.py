@@ -26,7 +26,7 @@ FEW = 0.2
 """A share of the cameras."""
 ALONE = 0.5
 """The share of pixels that are clear or plain, about a subject that stands alone."""
-AMONG = 0.45
+AMONG = 0.35
 """Of the cameras' distance from the subject. What is nearer to one of them is among them."""
 MISFIT = 10
 """In decibels below the median frame. Views that are merely hard stay well within it."""

@@ -22,8 +22,10 @@ from undula.kernels.radiance import COLUMNS, MISSED, RANGE, SEEN, STATE
 from undula.kernels.rays import DEPTH, OPACITY, Terms
 
 RATE = 0.015
-TERMS = Terms(distortion=0.01, crowding=0.002, faint=0.02, visible=0.015, revival=0.002)
-MATTE = 3e-4
+TERMS = Terms(
+    distortion=0.01, crowding=0.002, remoteness=0.002, faint=0.02, visible=0.015, revival=0.002
+)
+MATTE = 5e-5
 """The cost of colour that changes with the view. Where few cameras look, nothing else bounds it."""
 TILE_SAMPLES, LEAST_SAMPLES = 80, 8000
 """That a batch aims to train on: for each tile, and in all."""
@@ -46,7 +48,7 @@ class Trainer:
             photographs.centre, photographs.radius, self.random, photographs.sky
         )
         centres, sides = volume.octree.cells()
-        volume.octree.occupied.flat = photographs.may_hold(centres, sides / 2)
+        volume.octree.occupied.flat[:] = photographs.may_hold(centres, sides / 2).ravel()
         self.allowed = volume.octree.occupied.copy()
         self.radius = photographs.radius / volume.octree.side
         self.tracers = [Tracer(volume, GAINS) for _ in range(threads)]
