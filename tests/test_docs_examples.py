@@ -45,7 +45,6 @@ SMALLER = {
     r"-o orbit.mp4": r"\g<0> --frames 2",
     r"-o lego.ply": r"\g<0> --resolution 24",
     r"resized\(800, 800\)": "resized(8, 8)",
-    r"Camera\(pose": "Camera(camera.pose",
     r"w=640, h=480": "w=8, h=6",
 }
 NOT_RUN = re.compile(r"^(pip|make|torchrun|python) |waves train|\btrain\(")
