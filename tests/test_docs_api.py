@@ -30,11 +30,11 @@ CLASSES = {  # Each with the members that only Undula's own packages use.
         f"{STORAGE} subclasses frame model with_weights rounded to check_points query sample "
         "windows gapless outputs",
     ),
-    "A shape": (ShapeField, f"{STORAGE} from_occupancy voxels gapless parameter_count"),
+    "A shape": (ShapeField, f"{STORAGE} from_occupancy voxels implicit gapless parameter_count"),
     "A module": (undula.Field, "weights networks"),
     "A dataset": (undula.Dataset, f"{STORAGE} tree only fields map rendered"),
     "A scene": (undula.Scene, f"{STORAGE} volume surface"),
-    "A camera": (undula.Camera, ""),
+    "A camera": (undula.Camera, "may_see"),
     "A Hidden Waves model": (
         undula.waves.HiddenWaves,
         "evaluating recompute encoder pooling generator positions decoder",
@@ -80,7 +80,7 @@ def signature(function):
 
 
 def faults(listed, owner, public):
-    found = [f"{name} is missing" for name in sorted(public - listed.keys())]
+    found = [f"{name} is neither listed nor internal" for name in sorted(public - listed.keys())]
     found += [f"{name} is not public" for name in sorted(listed.keys() - public)]
     for name in sorted(public & listed.keys()):
         value, arguments = getattr(owner, name, None), listed[name]
