@@ -6,6 +6,7 @@ detail be learned as fast as coarse. With its default settings it is the twin of
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -53,6 +54,17 @@ def gram_schmidt(matrices: Tensor) -> Tensor:
         column, later = matrices[:, :, j : j + 1], matrices[:, :, j + 1 :]
         column *= (column.square().sum(1, True) + 1e-30).rsqrt()
         later -= column * (column * later).sum(1, True)
+    return matrices
+
+
+def cholesky_qr(matrices: Tensor) -> Tensor:
+    """Orthonormal columns for a whole batch at once. A second round mends the rounding."""
+    for _ in range(2):
+        matrices = matrices / matrices.norm(dim=1, keepdim=True)
+        gram = matrices.mT @ matrices
+        gram.diagonal(0, 1, 2).add_(1e-12)
+        factor = torch.linalg.cholesky_ex(gram).L
+        matrices = torch.linalg.solve_triangular(factor.mT, matrices, upper=True, left=False)
     return matrices
 
 
@@ -106,7 +118,7 @@ class Soap:
             order = (basis * image).sum(1).argsort(dim=1, descending=True, stable=True)
             image = image.take_along_dim(order[:, None], 2)
             if self.settings.careful:  # MPS has no float64.
-                new = torch.linalg.qr((image.cpu() if image.is_mps else image).double()).Q
+                new = cholesky_qr((image.cpu() if image.is_mps else image).double())
                 new = new.to(basis.dtype).to(basis.device)
                 square.copy_(((new.mT @ basis).square() @ square.flatten(2)).view(square.shape))
             else:
@@ -127,7 +139,10 @@ class Soap:
 
 
 class SoapOptimiser(torch.optim.Optimizer):
-    """`Soap` for a module. Its state is flat tensors, so that a checkpoint needs no pickle."""
+    """`Soap` for a module. Its state is flat tensors, so that a checkpoint needs no pickle.
+
+    A group's weights of one shape are one batch, so all of a group or none must have gradients.
+    """
 
     def __init__(
         self,
@@ -141,32 +156,40 @@ class SoapOptimiser(torch.optim.Optimizer):
             *betas, fresh_share=0, eps=1e-8, forgetting=0.03, memory=1, shift=1e-6, careful=True
         )._replace(longest=1024, precision=precision)
         self._soaps: dict[Tensor, Soap] = {}
+        """By the first weight of each batch."""
         self.register_load_state_dict_post_hook(lambda _: self._soaps.clear())
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            batches = defaultdict(list)
             for weight in (weight for weight in group["params"] if weight.grad is not None):
+                batches[weight.shape].append(weight)
+            for shape, weights in batches.items():
+                gradients = torch.stack([weight.grad for weight in weights]).contiguous()
                 # A kernel's height and width count as one axis, which is dropped if of length 1.
-                gradient = weight.grad.flatten(2).squeeze(2) if weight.ndim > 3 else weight.grad
-                soap = self._soap(weight, gradient := gradient.contiguous()[None])
-                step = int(self.state[weight]["step"].add_(1))
-                if step <= 40 or step % 4 == 0:
-                    soap.observe(gradient)
-                if step % (10 if step <= 40 else 40) == 0:
+                gradients = gradients.flatten(3).squeeze(3) if len(shape) > 3 else gradients
+                soap = self._soap(weights, gradients)
+                step = int(self.state[weights[0]]["step"].add_(1))
+                if step <= 40 or step % (4 if step <= 1000 else 8) == 0:
+                    soap.observe(gradients)
+                if step % (10 if step <= 40 else 40 if step <= 1000 else 120) == 0:
                     soap.refresh()
                 rate = group["lr"] * debias(step - 1, self.settings)
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(soap.direction(gradient).reshape(weight.shape), alpha=rate)
+                directions = soap.direction(gradients).reshape(-1, *shape)
+                if group["weight_decay"]:
+                    torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_sub_(weights, list(directions), alpha=rate)
 
-    def _soap(self, weight: Tensor, like: Tensor) -> Soap:
+    def _soap(self, weights: list[Tensor], like: Tensor) -> Soap:
         """It shares its tensors with `state`, and starts from what was loaded there."""
-        if weight not in self._soaps:
-            soap = self._soaps[weight] = Soap(like.new_empty(()).expand_as(like), self.settings)
-            state = self.state[weight]
+        if weights[0] not in self._soaps:
+            soap = self._soaps[weights[0]] = Soap(like.new_empty(()).expand_as(like), self.settings)
             own = {"mean": soap.mean, "square": soap.square}
             for axis, basis in soap.bases.items():
                 own |= {f"basis{axis}": basis, f"covariance{axis}": soap.covariances[axis]}
-            state.update({name: t[0].copy_(state.get(name, t[0])) for name, t in own.items()})
-            state.setdefault("step", torch.tensor(0.0, dtype=torch.float64))
-        return self._soaps[weight]
+            states = [self.state[weight] for weight in weights]
+            for at, state in enumerate(states):
+                state.update({name: t[at].copy_(state.get(name, t[at])) for name, t in own.items()})
+            states[0].setdefault("step", torch.tensor(0.0, dtype=torch.float64))
+        return self._soaps[weights[0]]
