@@ -178,3 +178,9 @@ def test_the_field_of_a_boolean_volume_is_scored_and_shown(ball_grid, tmp_path):
     assert scores["iou"] > 0.999
     assert scores["coverage"] == 1
     assert (shapes.preview(path, 32)[..., 2] < 250).mean() == pytest.approx(0.69, abs=0.06)
+
+
+def test_a_comparison_reports_a_model_that_learned_no_shape(folder, tmp_path):
+    budget = {"preset": "paper", "resolution": 8, "params": 600, "epochs": 1}
+    results = undula.compare(folder / "ball.obj", models=["wire"], output=tmp_path, **budget)
+    assert results["tables"]["shapes"][0]["iou"]["mean"] == 0

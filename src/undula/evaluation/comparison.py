@@ -146,6 +146,8 @@ def _run_trials(
 
 def _shade(shape: Any, framing: Field) -> np.ndarray:
     """A shaded view that frames a field's whole box, so that all views of one input match."""
+    if isinstance(shape, ShapeField) and not shape.voxels().count():  # The model learned nothing.
+        return np.full((VIEW, VIEW, 3), 255, np.uint8)
     assert framing.frame.placement is not None
     origin, step = framing.frame.placement
     bounds = np.stack([origin, origin + step * (np.array(framing.description.shape) - 1)])
