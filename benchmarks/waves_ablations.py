@@ -23,6 +23,7 @@ from undula.waves.photos import Photos
 from undula.waves.pixels import centre_square, from_bytes, to_bytes
 
 BASE = (
+    "--encoder small --decoder small --graphics 0 "
     "--patch 32 --map-size 8 --channels 32 --paths 4 --width 32 --blocks 1 "
     "--crop 2 --batch-size 8 --steps 1000 --learning-rate 0.006 --warmup 0.05 --validations 1"
 )
@@ -77,7 +78,9 @@ def main() -> None:
     models = {v: trained(v, args.data / "photos/train", args.output, flags) for v in variants}
     draw(models, args.output / "waves-ablations.jpg")
     print("| flags | latent size | parameters | PSNR | SSIM |\n| --- | --- | --- | --- | --- |")
-    for score in evaluate(Photos([args.data / "photos/val"]), models, with_baselines=False):
+    for score in evaluate(
+        Photos([args.data / "photos/val"]), [*models.items()], with_baselines=False
+    ):
         name = f"`{score.method}`" if score.method else "base"
         size = sum(weight.numel() for weight in models[score.method].parameters())
         print(

@@ -12,7 +12,7 @@ from skimage import data
 
 from undula.signals import from_array
 from undula.waves import HiddenWaves
-from undula.waves.evaluation import WholeImageDct, natural_energy
+from undula.waves.baselines import WholeImageDct, natural_energy
 from undula.waves.latent import LatentImage
 from undula.waves.pixels import centre_square
 
@@ -23,7 +23,7 @@ def main() -> None:
     output = parser.parse_args().output
 
     model = HiddenWaves.from_pretrained()
-    dct = WholeImageDct(natural_energy(256), [model.config.latent_size(256, 256)])
+    dct = WholeImageDct(natural_energy(256, 256), [model.config.latent_size(256, 256)])
     columns = []
     for photo in (data.astronaut(), data.coffee(), data.chelsea()):
         square = centre_square(photo, 256)

@@ -22,10 +22,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from undula import signals
 from undula.runtime.processes import Processes
-from undula.waves import PRESETS, HiddenWaves
+from undula.waves import PRESETS, HiddenWaves, Resources
 from undula.waves.latent import LatentImage
 from undula.waves.photos import Photos
-from undula.waves.pixels import centre_square, from_bytes
+from undula.waves.pixels import centre_square
 from undula.waves.training.learner import Learner, learning_rate
 from undula.waves.windows import decode_samples, encode_samples
 
@@ -66,15 +66,14 @@ def paper(data: Path, batch: int, recompute: bool, steps: int) -> None:
     """Steps on one batch, at the learning rate that the preset has after its first epoch."""
     config, training = PRESETS["paper"]
     photos = Photos([data / "photos/train"])
-    crops = from_bytes(np.stack([centre_square(photos.get(i), 256) for i in range(batch)]))
+    crops = torch.from_numpy(np.stack([centre_square(photos.get(i), 256) for i in range(batch)]))
     torch.manual_seed(0)
-    model = HiddenWaves(config)
-    model.recompute = recompute
-    learner = Learner(model, replace(training, batch_size=batch), Processes(0, 1, crops.device))
+    training, machine = replace(training, batch_size=batch), Processes(0, 1, crops.device)
+    learner = Learner([HiddenWaves(config)], training, Resources(recompute=recompute), machine)
     scores = []
 
     def step() -> None:
-        scores.append(learner.step(crops, learning_rate(training, 0, training.epochs)))
+        scores.append(learner.step(crops, 0, learning_rate(training, 0, training.epochs)))
 
     each = statistics.median(seconds(step) for _ in range(steps)) / batch
     years = each * IMAGENET_IMAGES * training.epochs / (365.25 * 86400)

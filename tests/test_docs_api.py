@@ -37,7 +37,8 @@ CLASSES = {  # Each with the members that only Undula's own packages use.
     "A camera": (undula.Camera, "may_see"),
     "A Hidden Waves model": (
         undula.waves.HiddenWaves,
-        "evaluating recompute encoder pooling generator positions decoder",
+        "evaluating recompute encoder pooling generator positions decoder quantiser entropy_model "
+        "initial_conditions unrounded restored",
     ),
 }
 

@@ -242,7 +242,7 @@ samples = LatentImage.load("photo.und").decode()  # (height, width, channels), i
 
 def test_hidden_waves():
     found = run(LATENT_IMAGE, **run(WAVES))
-    assert found["latent"].shape == (4, 16, 19, 2, 16)
+    assert found["latent"].shape == (4, 16, 19, 1, 32)
     assert found["again"].shape == (4, 3, 250, 300)
     assert found["samples"].shape == (32, 48, 3)
     assert waves.HiddenWaves.from_pretrained("copy").fingerprint() == found["image"].model_hash

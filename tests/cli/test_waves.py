@@ -1,8 +1,10 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 from skimage import data
@@ -10,7 +12,7 @@ from skimage import data
 from undula.cli import main
 from undula.fields.metrics import psnr
 from undula.storage.container import read_container
-from undula.waves import HiddenWaves, ModelConfig
+from undula.waves import PRESETS, HiddenWaves
 from undula.waves.latent import LatentImage
 
 TINY = "--width 8 --blocks 1 --crop 1 --batch-size 2 --validations 1"
@@ -57,6 +59,43 @@ def test_encode_writes_beside_each_image(photos, waves):
         assert result["psnr"] == pytest.approx(psnr(picture, decoded))
 
 
+def test_encode_takes_folders_and_goes_on_past_a_bad_file(photos, capsys):
+    Path("photos/more").mkdir()
+    Path("photos/cup.png").rename("photos/more/cup.png")
+    Path("photos/bad.png").write_text("damaged")
+    Path("photos/table.csv").write_text("x,y")
+    assert main(["waves", "encode", "photos", "-o", "out", "--latent-size", "2048"]) == 2
+    assert "1 of 3 inputs failed: photos/bad.png" in capsys.readouterr().err
+    assert {*Path("out").rglob("*.und")} == {Path("out/cat.und"), Path("out/more/cup.und")}
+    assert LatentImage.load("out/cat.und").report["latent_size"] == 5 * 7 * 8
+
+
+def test_a_size_or_a_psnr_brings_the_codec(photos, waves):
+    (sized,) = waves("encode photos/cat.png --size 1kB")
+    (graded,) = waves("encode photos/cup.png --psnr 27")
+    assert 970 <= sized["bytes"] <= 1000
+    assert 27 <= graded["psnr"] < 27.1
+    assert main(["render", "photos/cup.und", "-o", "back.png"]) == 0
+    with Image.open("back.png") as back:
+        assert psnr(photos["cup"], np.asarray(back)) == pytest.approx(graded["psnr"])
+
+
+def test_eval_takes_any_size(photos, waves):
+    Path("photos/cup.png").unlink()
+    (encoded,), (whole,) = waves("encode photos"), waves("eval photos --side whole")
+    assert (whole["latent_size"], whole["psnr"]) == (encoded["latent_size"], encoded["psnr"])
+    (result,) = waves("eval photos --side 41 --latent-size 2048 16384")
+    assert [score["latent_size"] for score in result["scores"][:3]] == [9 * 8, 9 * 64, 9 * 8]
+
+
+def test_a_bundled_model_is_fine_tuned(photos, waves):
+    flags = "--latent-size 4096 --sizes 2 --steps 2 --batch-size 1 --crop 1 --validations 1"
+    (tuned,) = waves(f"train photos -o tuned --from sizes-1 {flags}")
+    assert (tuned["latent_size"], tuned["steps"]) == (4096, 2)
+    assert tuned["psnr"] > 24
+    assert HiddenWaves.from_pretrained("tuned", latent_size=2048).config.channels == 8
+
+
 def test_encode_is_repeatable_and_refines_on_request(photos, waves):
     (plain,) = waves("encode photos/cat.png -o a.und")
     waves("encode photos/cat.png -o b.und")
@@ -68,7 +107,7 @@ def test_encode_is_repeatable_and_refines_on_request(photos, waves):
 def test_a_trained_model_serves_the_other_actions(photos, waves):
     (trained,) = waves(f"train photos -o <b>model --epochs 2 --speeds real --paths 3 {TINY}")
     model = HiddenWaves.from_pretrained("<b>model")
-    assert model.config == ModelConfig(speeds="real", paths=3, width=8, blocks=1)
+    assert model.config == replace(PRESETS["small"][0], speeds="real", paths=3, width=8, blocks=1)
 
     (encoded,) = waves("encode photos/cat.png --model <b>model")
     (scored,) = waves("eval photos --model <b>model --model small-1 --no-baselines")
@@ -98,7 +137,7 @@ def test_inspect_needs_only_a_folder(photos, waves):
     (result,) = waves("inspect -o report")
     stored = json.loads(Path("report/results.json").read_text())
     assert stored["quadrants"] == result["quadrants"]
-    assert [len(quadrant["speeds"]) for quadrant in stored["quadrants"].values()] == [16] * 4
+    assert [len(quadrant["speeds"]) for quadrant in stored["quadrants"].values()] == [32] * 4
     assert main(["waves", "inspect", "-o", "report"]) == 2
 
 
@@ -109,11 +148,18 @@ def test_inspect_needs_only_a_folder(photos, waves):
         ("encode nothing.png", "does not exist"),
         ("encode photos/cat.png -o taken.und", "--force"),
         ("encode photos/cat.png -o photos/cat.png --force", "does not end in .und"),
-        ("encode photos/cat.png photos/cup.png -o a.und", "leave out -o"),
-        ("encode photos/cat.png photos/cat.jpg", "share one output"),
+        ("encode photos/cat.png photos/cup.png -o a.und", "give a folder with -o"),
+        ("encode photos/cat.png photos/cat.jpg", "would both be saved"),
         ("encode photos/cat.png --refine-steps -1", "0 or more"),
         ("encode photos/cat.png --model photos", "not a model"),
         ("encode photos/cat.png --threads 0", "at least 1"),
+        ("encode photos --latent-size 1000", "one of 2048, 4096, 8192, 16384"),
+        ("encode photos --latent-size 2048 --psnr 30", "Only a codec"),
+        ("encode photos --size 2kB --psnr 30", "not allowed with"),
+        ("eval photos --side 0", "1 to 8192"),
+        ("eval photos --side whole --train-data photos", "one size"),
+        ("train photos -o model --from sizes-1 --width 8", "keeps its architecture"),
+        ("train photos -o model --latent-size 2048", "--from"),
         ("eval taken.und", "No images"),
         ("train photos -o taken.und", "cannot be made"),
         ("train photos -o model --paths 0", "at least 1"),

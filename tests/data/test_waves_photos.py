@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from undula.waves import HiddenWaves, evaluation
+from undula.waves import HiddenWaves, baselines
 from undula.waves.evaluation import evaluate
 from undula.waves.photos import Photos
 from undula.waves.pixels import capped_psnr
@@ -29,9 +29,7 @@ def mean_psnr(method, photos):
 
 
 def test_the_bundled_model_reaches_the_papers_figure(validation):
-    (score,) = evaluate(
-        validation, {"bundled": HiddenWaves.from_pretrained()}, with_baselines=False
-    )
+    (score,) = evaluate(validation, [("", HiddenWaves.from_pretrained())], with_baselines=False)
     assert (len(validation), validation.skipped) == (184, {})
     assert score.latent_size == 8192
     assert score.psnr >= 27.1
@@ -39,9 +37,9 @@ def test_the_bundled_model_reaches_the_papers_figure(validation):
 
 def test_block_dct(validation):
     expected = [20.79, 23.69, 25.71, 27.51]
-    assert mean_psnr(evaluation.block_dct, validation) == pytest.approx(expected, abs=0.05)
+    assert mean_psnr(baselines.block_dct, validation) == pytest.approx(expected, abs=0.05)
 
 
 def test_the_power_law_is_as_good_as_energies_measured_on_the_training_set(validation):
-    method = evaluation.WholeImageDct(evaluation.natural_energy(256), [8192])
+    method = baselines.WholeImageDct(baselines.natural_energy(256, 256), [8192])
     assert mean_psnr(method, validation) == pytest.approx([26.39], abs=0.05)

@@ -32,6 +32,16 @@ def random_model(tiny: ModelConfig) -> Callable[..., HiddenWaves]:
 
 
 @pytest.fixture(scope="session")
+def codec() -> HiddenWaves:
+    return HiddenWaves.from_pretrained("codec-1")
+
+
+@pytest.fixture(scope="session")
+def first_release() -> HiddenWaves:
+    return HiddenWaves.from_pretrained("small-1")
+
+
+@pytest.fixture(scope="session")
 def bundled() -> HiddenWaves:
     return HiddenWaves.from_pretrained()
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from undula.errors import UndulaError
-from undula.waves import analysis
+from undula.waves import HiddenWaves, analysis
 from undula.waves.analysis import WaveEquations, wave_equations
 from undula.waves.report import write_report
 
@@ -72,6 +72,23 @@ def test_increments_obey_the_equation_and_maps_do_as_steps_shrink(random_model):
             model.generator.free /= 100
     assert (errors[0] > 0.05).all()
     assert (errors[1] < errors[0] / 20).all()
+
+
+def test_the_start_cells_are_no_part_of_the_residual(random_model):
+    """They are all that a 2x2 map has, and would give any matrices a residual of zero."""
+    model = random_model(map_size=2, paths=1)
+    assert analysis.residuals(model, random_latent(model), wave_equations(model)) == {}
+
+
+@pytest.mark.parametrize("name", ["sizes-1", "whole-1", "codec-1"])
+def test_the_report_sets_other_matrices_beside_the_trained_ones(name, astronaut, tmp_path):
+    model = HiddenWaves.from_pretrained(name)
+    before = model.fingerprint()
+    found = write_report(tmp_path, model, name, (astronaut, astronaut))["matrices"]
+    assert list(found) == ["trained", "untrained", "shuffled"]
+    assert found["trained"]["psnr"] > found["shuffled"]["psnr"] + 1
+    assert found["untrained"] != found["trained"]
+    assert model.fingerprint() == before
 
 
 def test_scattered_paths_have_no_joint_residual(random_model):

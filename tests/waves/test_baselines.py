@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.fft import idctn
 
-from undula.waves import dual_tree, evaluation
+from undula.waves import baselines, dual_tree
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +46,9 @@ def test_dual_tree_tells_six_orientations_apart():
 @pytest.mark.parametrize(
     ("method", "sizes"),
     [
-        (evaluation.block_dct, [3072, 9216, 18432, 30720]),
-        (evaluation.dwt, [3888, 15552, 55953]),
-        (evaluation.dual_tree_wavelet, [12288, 49152, 196608]),
+        (baselines.block_dct, [3072, 9216, 18432, 30720]),
+        (baselines.dwt, [3888, 15552, 55953]),
+        (baselines.dual_tree_wavelet, [12288, 49152, 196608]),
     ],
 )
 def test_latent_sizes_are_those_of_table_3_and_more_is_better(planes, method, sizes):
@@ -61,7 +61,7 @@ def test_latent_sizes_are_those_of_table_3_and_more_is_better(planes, method, si
 
 def test_one_dct_coefficient_is_the_mean_of_each_block(planes):
     means = planes.reshape(3, 32, 8, 32, 8).mean((2, 4))
-    first = next(evaluation.block_dct(planes))
+    first = next(baselines.block_dct(planes))
     np.testing.assert_allclose(first.planes, means.repeat(8, 1).repeat(8, 2), atol=1e-9)
 
 
@@ -69,5 +69,5 @@ def test_whole_image_dct_keeps_where_training_images_have_their_energy():
     random = np.random.default_rng(0)
     used = random.random((3, 16, 16)) < 0.1
     *training, image = (idctn(used * random.normal(size=used.shape)) for _ in range(4))
-    method = evaluation.WholeImageDct(evaluation.measured_energy(training), [used.sum()])
+    method = baselines.WholeImageDct(baselines.measured_energy(training), [used.sum()])
     np.testing.assert_allclose(next(method(image)).planes, image, atol=1e-12)

@@ -14,6 +14,8 @@ from undula.waves import windows
 from undula.waves.latent import LatentImage
 from undula.waves.pixels import from_bytes
 
+PYRAMID = {"encoder": "pyramid", "decoder": "pyramid"}
+
 
 @pytest.fixture(scope="module")
 def face(astronaut):
@@ -25,10 +27,10 @@ def with_alpha(samples, opacity):
     return Signal(signal.samples, replace(signal.description, alpha=True))
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     st.tuples(st.integers(1, 130), st.integers(1, 130)),
-    st.sampled_from([{}, {"blocks": 4}, {"patch": 8, "map_size": 2}, {"map_size": 2}]),
+    st.sampled_from([{}, {"blocks": 4}, {"patch": 8, "map_size": 2}, {"map_size": 2}, PYRAMID]),
 )
 def test_windows_give_what_the_whole_image_gives(random_model, shape, changes):
     model = random_model(**changes)
@@ -50,6 +52,18 @@ def test_the_paper_decoder_sees_no_further_than_it_says(random_model):
     changed[..., 0] += 1
     columns = (decoder(changed) != decoder(maps)).any(2).any(1)[0].nonzero()
     assert 8 < columns.max() < 8 + decoder.reach
+
+
+@pytest.mark.parametrize("blocks", [1, 4])
+def test_a_pyramid_sees_no_further_than_it_says(random_model, blocks):
+    model = random_model(blocks=blocks, **PYRAMID).double()
+    images, maps = torch.randn(1, 3, 16, 256).double(), torch.randn(1, 8, 4, 64).double()
+    features, pixels = model.encoder(images.requires_grad_()), model.decoder(maps.requires_grad_())
+    (seen,) = torch.autograd.grad(features[..., 0].sum(), images)
+    assert seen.any(2).any(1)[0].nonzero().max() + 1 == 16 + model.encoder.reach
+    (seen,) = torch.autograd.grad(pixels[..., 16 + model.decoder.reach :].sum(), maps)
+    assert seen[..., 4:].any()
+    assert not seen[..., :4].any()
 
 
 def test_the_network_never_sees_more_than_a_window(random_model):

@@ -20,6 +20,8 @@ ABLATIONS = [
     {"generator": "repetition"},
     {"pooling": "attention"},
     {"decoder": "paper"},
+    {"encoder": "pyramid", "decoder": "pyramid"},
+    {"generator": "plane-waves", "paths": 1, "channels": 16, "map_size": 2},
 ]
 
 
@@ -112,6 +114,10 @@ def test_decode_refuses_another_models_latent(random_model):
         (ModelConfig, {"map_size": 5}, "does not divide"),
         (ModelConfig, {"decoder": "paper", "map_size": 16}, "no decoder"),
         (ModelConfig, {"generator": "convolution", "patch": 24, "map_size": 6}, "power of two"),
+        (ModelConfig, {"decoder": "pyramid", "patch": 24, "map_size": 4}, "multiple of 16"),
+        (ModelConfig, {"generator": "plane-waves"}, "one path"),
+        (ModelConfig, {"codec": True, "channels": 8}, "at least 32"),
+        (TrainingConfig, {"time": 5}, "exactly one"),
         (TrainingConfig, {"learning_rate": float("nan")}, "learning_rate"),
         (TrainingConfig, {"steps": 5, "epochs": 5}, "exactly one"),
         (TrainingConfig, {"warmup": 1.0}, "below 1"),

@@ -4,21 +4,33 @@ import pytest
 import torch
 
 from undula.errors import UndulaError
-from undula.waves import HiddenWaves
+from undula.waves import HiddenWaves, pretrained
 from undula.waves.pixels import capped_psnr, from_bytes, to_bytes
-from undula.waves.pretrained import bundled_folders
 
-RELEASED = {"small-1": "ef306dd2404d467f7b3dbde371de47a131062a603d6be2d4ebe08a404f148d2f"}
+RELEASED = {
+    ("codec-1", 65536): "9e0c72a690b466de74f69e082143b34c2b94a13aadc1ee8cdb0b1326aefeb95a",
+    ("sizes-1", 2048): "17cd310c8d269da277b11106423d69647bb7cb787d62f5d95ffda3c8fa63fdee",
+    ("sizes-1", 4096): "387c06414bedf3d07467a5e8f40a120e139ff593dd11bd515e3e68c88ae3fcaa",
+    ("sizes-1", 8192): "2329bd5425b23228d9245083edf19a96061b42382ab5b861b9a56b1ead8833b8",
+    ("sizes-1", 16384): "65fed5005fe99bf635c0d5d8f755faffd0d3cf64da8d7e2ac45fb1d0faf86f1c",
+    ("small-1", 8192): "ef306dd2404d467f7b3dbde371de47a131062a603d6be2d4ebe08a404f148d2f",
+    ("whole-1", 4096): "0d425be15aed5600b27ed1dbc1af4a2348f21700b339cee406c9fa09f50b595f",
+}
 """Users' files name these models. Add to the list; never change or remove an entry."""
 
 
 def test_released_models_are_all_there_unchanged():
-    folders = bundled_folders()
-    found = {f.name: HiddenWaves.from_pretrained(f.name).fingerprint() for f in folders}
-    assert found == RELEASED
-    for folder in folders:
-        assert (folder / "README.md").exists()
-        assert sum(file.stat().st_size for file in folder.iterdir()) <= 5_000_000
+    folders = list(pretrained.BUNDLED.iterdir())
+    found = {
+        (folder.name, size): HiddenWaves.from_pretrained(
+            folder.name, latent_size=size
+        ).fingerprint()
+        for folder in folders
+        for size in pretrained.configurations(folder)
+    }
+    assert found == RELEASED == {model: name for name, model in pretrained.RELEASED.items()}
+    assert all("undula waves train" in (folder / "README.md").read_text() for folder in folders)
+    assert sum(file.stat().st_size for file in pretrained.BUNDLED.glob("*/*")) <= 30_000_000
 
 
 def test_released_model_still_computes_what_it_did(astronaut):

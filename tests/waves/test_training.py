@@ -9,12 +9,18 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from undula import signals
 from undula.errors import UndulaError
 from undula.nn.soap import SoapOptimiser
+from undula.signals import from_array
 from undula.waves import PRESETS, HiddenWaves, ModelConfig, Resources, TrainingConfig, train
+from undula.waves.latent import LatentImage
+from undula.waves.pixels import from_bytes
+from undula.waves.training.first_weights import start_as_dct
 from undula.waves.training.learner import choose_micro_batch, learning_rate
 
 SHORT = TrainingConfig(steps=4, batch_size=4, crop=2, validations=1, precision="float32")
+PYRAMID = {"encoder": "pyramid", "decoder": "pyramid"}
 
 
 class Stop(Exception):
@@ -40,7 +46,12 @@ def test_training_learns_and_keeps_its_best_model(photo_folder, tiny, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"precision": "bfloat16"}, {"optimiser": "adamw", "augmentation": "resized-crop"}]
+    "changes",
+    [
+        {"precision": "bfloat16"},
+        {"optimiser": "adamw", "augmentation": "resized-crop"},
+        {"sizes": 2, "noise": 0.1, "augmentation": "varied", "graphics": 0.5},
+    ],
 )
 def test_an_interrupted_run_resumes_exactly(photo_folder, tiny, tmp_path, changes):
     config = replace(SHORT, steps=12, **changes)
@@ -62,6 +73,54 @@ def test_an_interrupted_run_resumes_exactly(photo_folder, tiny, tmp_path, change
     torch.testing.assert_close(
         weights(tmp_path / "parts"), weights(tmp_path / "whole"), rtol=0, atol=0
     )
+
+
+def test_several_sizes_share_their_convolutions_in_one_folder(photo_folder, tiny, tmp_path):
+    train([photo_folder], tmp_path, replace(tiny, **PYRAMID), replace(SHORT, sizes=2, half=True))
+    large, small = (HiddenWaves.from_pretrained(tmp_path, latent_size=n) for n in (8192, 4096))
+    assert (large.config.channels, small.config.channels) == (8, 4)
+    assert torch.equal(large.encoder[1].weight, small.encoder[1].weight)
+    assert not torch.equal(large.encoder[1].bias, small.encoder[1].bias)
+    assert "encoder.1.weight" in load_file(tmp_path / "model.safetensors")
+    image = LatentImage.encode(from_array(np.zeros((9, 9, 3), np.uint8)), small)
+    assert np.array_equal(image.decode(tmp_path), image.decode_with(small))
+    with pytest.raises(UndulaError, match="one of 4096, 8192"):
+        HiddenWaves.from_pretrained(tmp_path, latent_size=2048)
+
+
+def test_a_pyramid_starts_nearly_as_good_as_principal_components(astronaut):
+    model = HiddenWaves(ModelConfig(paths=1, channels=16, width=48, blocks=1, **PYRAMID))
+    start_as_dct(model, image := from_bytes(astronaut)[None])
+    patches = torch.pixel_unshuffle(image, 16)[0].flatten(1)
+    least = torch.linalg.eigvalsh(patches.cov())[:-16].sum() / len(patches)
+    assert (model(image) - image).square().mean() < 1.1 * least
+
+
+def test_a_codec_learns_to_spend_fewer_bytes(photo_folder, tiny, tmp_path):
+    photo, spent = signals.read(photo_folder / "01.png"), []
+    for steps in (1, 40):
+        folder, config = tmp_path / str(steps), replace(SHORT, steps=steps)
+        train([photo_folder], folder, replace(tiny, codec=True, **PYRAMID), config)
+        image = LatentImage.encode(photo, HiddenWaves.from_pretrained(folder), psnr=18)
+        spent.append(len(image.initial_conditions.data))
+    assert spent[1] < 0.95 * spent[0]
+
+
+def test_a_run_from_a_model_goes_on_from_its_weights(photo_folder, tiny, tmp_path):
+    config = replace(SHORT, steps=30, learning_rate=0.01)
+    first = train([photo_folder], tmp_path / "first", tiny, config)
+    start, timed = (
+        HiddenWaves.from_pretrained(tmp_path / "first"),
+        replace(SHORT, steps=0, time=0.2),
+    )
+    timed = replace(timed, learning_rate=1e-6)
+    second = train([photo_folder], tmp_path / "second", tiny, timed, start=start)
+    assert second.seconds >= 0.2
+    assert second.psnr == pytest.approx(first.psnr, abs=0.1)
+    with pytest.raises(UndulaError, match=f"start {start.fingerprint()[:12]}, not None"):
+        train([photo_folder], tmp_path / "second", tiny, timed)
+    with pytest.raises(UndulaError, match="keeps its architecture"):
+        train([photo_folder], tmp_path / "third", replace(tiny, paths=2), timed, start=start)
 
 
 def test_a_different_run_is_refused_unless_forced(photo_folder, tiny, tmp_path):
@@ -117,7 +176,7 @@ def test_by_default_only_the_paper_preset_splits_its_batch_on_a_cpu():
         )
         for name, (model, training) in PRESETS.items()
     }
-    assert sizes == {"small": 16, "paper": 2}
+    assert sizes == {name: pair[1].batch_size for name, pair in PRESETS.items()} | {"paper": 2}
 
 
 def test_divergence_stops_the_run(photo_folder, tiny, tmp_path):

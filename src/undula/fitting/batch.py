@@ -1,7 +1,7 @@
 """Which files some paths name, and where each one's field goes."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from undula.errors import UndulaError
@@ -73,8 +73,13 @@ def _stem(source: Path) -> str:
     return source.name if source.is_dir() and is_scene(source) else stem(source)
 
 
-def plan_outputs(paths: Paths, output: Path | None, mask: object) -> dict[Path, Path]:
-    """Each input's .und file. A clash of names is refused before any folder is made."""
+def plan_outputs(
+    paths: Paths, output: Path | None, mask: object = None, only: Container[str] = ()
+) -> dict[Path, Path]:
+    """Each input's .und file. A clash of names is refused before any folder is made.
+
+    With `only`, folders give just their files of those suffixes.
+    """
     inputs, listed = find_inputs(paths), _listed(paths)
     whole = output and output.suffix.lower() == ".und" and is_dicom(listed[0])
     several = min(len(listed), len(inputs)) > 1 or (_is_folder(listed[0]) and not whole)
@@ -87,6 +92,7 @@ def plan_outputs(paths: Paths, output: Path | None, mask: object) -> dict[Path, 
         source: (output / relative if output else source).with_name(_stem(source) + ".und")
         for source, relative in inputs.items()
         if source.resolve() != mask
+        and (not only or source in listed or source.suffix.lower() in only)
     }
     owners: dict[str, Path] = {}
     for source, target in outputs.items():

@@ -12,6 +12,7 @@ A latent is as `HiddenWaves.encode` gives it: (batch, rows, columns, M, C).
 """
 
 import copy
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -22,7 +23,9 @@ from scipy.linalg import helmert
 from torch import Tensor
 
 from undula.errors import UndulaError
+from undula.runtime.threads import seeded
 from undula.waves.model import HiddenWaves
+from undula.waves.nn.plane_waves import PlaneWaves
 from undula.waves.nn.pooling import join_patches
 from undula.waves.nn.propagation import Finola, normalise, propagate
 
@@ -82,16 +85,62 @@ class WaveEquations:
             return np.full(z.shape, np.nan, complex)
         return z @ np.linalg.inv(self.eigenvectors).T
 
+    def increments(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What a step along x and one along y add to z."""
+        z_n = normalise(torch.from_numpy(z)).numpy()
+        return z_n @ self.a.T, z_n @ self.b.T
+
+
+class DiagonalEquations(WaveEquations):
+    """Of plane waves, whose z is zeta already. `a` and `b` are diagonals, in the waves' order."""
+
+    @classmethod
+    def of(cls, a: np.ndarray, b: np.ndarray) -> Self:
+        identity = np.eye(len(a), dtype=bool)
+        return cls(a, b, a / b, identity, a / b, float(abs(b).max() / abs(b).min()), 1.0)
+
+    @property
+    def h_x(self) -> np.ndarray:
+        return np.diag(self.a)
+
+    @property
+    def h_y(self) -> np.ndarray:
+        return np.diag(self.b)
+
+    def waves(self, z: np.ndarray) -> np.ndarray:
+        return z
+
+    def increments(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return z * self.a, z * self.b
+
 
 def wave_equations(model: HiddenWaves) -> dict[str, WaveEquations]:
     """The equations of each of the `QUADRANTS`."""
-    steps = {way: m.numpy() for way, m in exact_generator(model).matrices()._asdict().items()}
-    return {name: WaveEquations.of(steps[x], steps[y]) for name, (y, x) in QUADRANTS.items()}
+    generator = exact_generator(model)
+    kind = DiagonalEquations if isinstance(generator, PlaneWaves) else WaveEquations
+    steps = {way: matrix.numpy() for way, matrix in generator.matrices()._asdict().items()}
+    return {name: kind.of(steps[x], steps[y]) for name, (y, x) in QUADRANTS.items()}
 
 
-def exact_generator(model: HiddenWaves) -> Finola:
+@torch.no_grad()
+def controls(model: HiddenWaves) -> dict[str, HiddenWaves]:
+    """The model with matrices as they are before training, and with their entries shuffled."""
+    untrained, shuffled = copy.deepcopy(model), copy.deepcopy(model)
+    with seeded(0):
+        untrained.generator = HiddenWaves(model.config).generator.to(next(model.parameters()))
+        if isinstance(waves := shuffled.generator, PlaneWaves):
+            angles = waves.angles().flatten()
+            moves = angles[torch.randperm(len(angles))] - angles
+            waves.shifts.add_(moves * waves.size / math.tau)
+        else:
+            for weight in waves.parameters():
+                weight.copy_(weight.flatten()[torch.randperm(weight.numel())].view_as(weight))
+    return {"untrained": untrained, "shuffled": shuffled}
+
+
+def exact_generator(model: HiddenWaves) -> Finola | PlaneWaves:
     """A frozen float64 copy of the model's propagation, on the CPU."""
-    if not isinstance(model.generator, Finola):
+    if not isinstance(model.generator, Finola | PlaneWaves):
         raise UndulaError(
             f"This model is the {model.config.generator} control, which has no waves; "
             "give one trained with --generator waves."
@@ -129,9 +178,14 @@ class Residual:
 
 
 def path_maps(model: HiddenWaves, latent: Tensor) -> Tensor:
-    """Each path's own map, in float64: (M, batch, rows, columns, map_size, map_size, C)."""
+    """Each path's own map, in float64: (M, batch, rows, columns, map_size, map_size, C).
+
+    Plane waves give C / 2 complex channels.
+    """
     waves = exact_generator(model)
     paths = latent.detach().cpu().double().flatten(0, 2).split(1, dim=1)
+    if isinstance(waves, PlaneWaves):
+        return waves.apart(paths[0])[None].unflatten(1, latent.shape[:3])
     starts = zip(paths, waves.starts, strict=True)
     maps = [propagate(path, waves.matrices(), [start], waves.shape) for path, start in starts]
     return torch.stack(maps).unflatten(1, latent.shape[:3])
@@ -177,7 +231,7 @@ def interpolate(model: HiddenWaves, first: Tensor, second: Tensor, count: int = 
 def residuals(
     model: HiddenWaves, latent: Tensor, equations: Mapping[str, WaveEquations]
 ) -> dict[str, Residual]:
-    """Measure each quadrant that has cells: a start in a corner has only one."""
+    """Measure each quadrant that has cells beside its start: a 2x2 map has none."""
     starts = exact_generator(model).starts
     maps = path_maps(model, latent).flatten(1, 3).numpy()
     found = {}
@@ -186,10 +240,9 @@ def residuals(
         z, dx, dy = np.concatenate(cells, axis=1)
         if not len(z):
             continue
-        z_n = normalise(torch.from_numpy(z)).numpy()
         summed = np.sum(cells, axis=0) if len(set(starts)) == 1 else None
         found[name] = Residual(
-            increments=_residual(quadrant, z_n @ quadrant.a.T, z_n @ quadrant.b.T),
+            increments=_residual(quadrant, *quadrant.increments(z)),
             paths=_residual(quadrant, dx, dy),
             summed=None if summed is None else _residual(quadrant, summed[1], summed[2]),
         )
@@ -197,12 +250,16 @@ def residuals(
 
 
 def _stencil(maps: np.ndarray, start: tuple[int, int], quadrant: str) -> np.ndarray:
-    """z and its outward differences along x and y, in a quadrant of (patches, y, x, C) maps."""
+    """z and its outward differences along x and y, in a quadrant of (patches, y, x, C) maps.
+
+    The start is left out: its differences are the increments, which obey the equation by design.
+    """
     y, x = (1 if direction in ("down", "right") else -1 for direction in QUADRANTS[quadrant])
     outward = maps[:, start[0] :: y, start[1] :: x]
     z = outward[:, :-1, :-1]
     stencil = np.stack([z, outward[:, :-1, 1:] - z, outward[:, 1:, :-1] - z])
-    return stencil.reshape(3, -1, maps.shape[-1])
+    cells = stencil.reshape(3, len(maps), -1, maps.shape[-1])[:, :, 1:]
+    return cells.reshape(3, -1, maps.shape[-1])
 
 
 def _residual(equations: WaveEquations, dx: np.ndarray, dy: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a model is and how it is trained. Each field is also a flag of `undula waves train`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from undula.config import DEVICES
@@ -33,19 +33,20 @@ class ModelConfig(Options):
     speeds: str = _option("complex", "kind of wave speeds", choices=("complex", "real", "ones"))
     generator: str = _option(
         "waves",
-        "what makes the feature map: waves, or one of the paper's two controls",
-        choices=("waves", "convolution", "repetition"),
+        "what makes the feature map: waves, their diagonal form, or one of the paper's controls",
+        choices=("waves", "plane-waves", "convolution", "repetition"),
     )
     position_embedding: bool = _option(
         False, "add a learned vector to each cell; all-one speeds and repetition always do"
     )
-    encoder: str = _option("small", "the encoder", choices=("small", "mobile-former"))
+    encoder: str = _option("small", "the encoder", choices=("small", "pyramid", "mobile-former"))
     pooling: str = _option(
         "linear", "how features become initial conditions", choices=("linear", "attention")
     )
-    decoder: str = _option("small", "the decoder", choices=("small", "paper"))
-    width: int = _option(64, "channels of the small encoder and decoder")
-    blocks: int = _option(4, "residual blocks of the small decoder; its encoder has 1 + half")
+    decoder: str = _option("small", "the decoder", choices=("small", "pyramid", "paper"))
+    width: int = _option(64, "channels of a small or pyramid network at its finest cells")
+    blocks: int = _option(4, "residual blocks in the main stage of such a decoder")
+    codec: bool = _option(False, "learn an entropy model too, for --size and --psnr")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,6 +64,26 @@ class ModelConfig(Options):
             raise UndulaError(
                 f"The paper has no decoder that enlarges {self.cell} times; "
                 "make the patch 2, 4, 8 or 16 times the map size."
+            )
+        if self.decoder == "pyramid" and (16 % self.cell or self.patch % 16):
+            raise UndulaError(
+                f"The pyramid decoder cannot enlarge {self.cell} times to {self.patch} pixels; "
+                "make the patch a multiple of 16, and 1, 2, 4, 8 or 16 times the map size."
+            )
+        if self.generator == "plane-waves" and (
+            self.paths > 1
+            or self.cell != self.encoder_stride
+            or self.channels % (2 * self.map_size**2)
+        ):
+            raise UndulaError(
+                f"Plane waves take one path, a map with a cell for every {self.encoder_stride} "
+                "pixels, and channels that are a multiple of twice its cells; give those."
+            )
+        if self.codec and (
+            (self.generator, self.pooling) != ("waves", "linear") or self.paths * self.channels < 32
+        ):
+            raise UndulaError(
+                "A codec takes waves, linear pooling and at least 32 numbers a patch; give those."
             )
         if self.generator == "convolution" and (
             self.map_size.bit_count() > 1 or self.paths * self.channels % 4
@@ -100,18 +121,24 @@ class ModelConfig(Options):
 class TrainingConfig(Options):
     """Everything that decides the trained weights, beside the model and the images."""
 
-    steps: int = _option(30_000, "optimiser steps; 0 leaves the length to --epochs", least=0)
+    steps: int = _option(30_000, "optimiser steps", least=0)
     epochs: int = _option(0, "passes over the images, in place of --steps", least=0)
+    time: float = _option(0.0, "seconds of training, in place of --steps", least=0)
     batch_size: int = _option(16, "crops in a step, over all processes")
     crop: int = _option(4, "side of a training crop, in patches")
     augmentation: str = _option(
         "crop",
-        "crop: at the image's own scale, and mirrored; resized-crop: the paper's",
-        choices=("crop", "resized-crop"),
+        "crop: at the image's own scale, and mirrored; varied: also turned, rescaled and "
+        "recoloured; resized-crop: the paper's",
+        choices=("crop", "varied", "resized-crop"),
     )
+    graphics: float = _option(0.0, "share of the crops that are drawn text and patterns", least=0)
+    sizes: int = _option(1, "models that share their convolutions, each with half the channels")
+    noise: float = _option(0.0, "added to the latent, as a share of its deviation", least=0)
     loss: str = _option(
         "psnr", "mse, or psnr: the logarithm of each crop's mse", choices=("mse", "psnr")
     )
+    floor: float = _option(3e-4, "added to the mse under that logarithm", least=0)
     optimiser: str = _option("soap", "the optimiser", choices=("soap", "adamw"))
     learning_rate: float = _option(3e-3, "peak learning rate", least=0)
     weight_decay: float = _option(0.01, "decoupled decay of matrices and kernels", least=0)
@@ -123,15 +150,17 @@ class TrainingConfig(Options):
         "of the encoder and decoder; auto is mixed on CUDA and on CPUs with bfloat16 arithmetic",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
+    half: bool = _option(False, "store the model's weights as float16, in half the bytes")
     held_out: int = _option(64, "images kept for validation, at most a tenth of all")
     validations: int = _option(20, "times to validate, evenly spaced")
     seed: int = _option(0, "seed of the first weights and of the crops", least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if bool(self.steps) == bool(self.epochs):
+        if sum(map(bool, (self.steps, self.epochs, self.time))) != 1:
             raise UndulaError(
-                f"Got {self.steps} steps and {self.epochs} epochs; set exactly one above zero."
+                f"Got {self.steps} steps, {self.epochs} epochs and {self.time:g} seconds; "
+                "set exactly one above zero."
             )
         if self.warmup >= 1:
             raise UndulaError(f"Got {self.warmup} for warmup; give a share of the run below 1.")
@@ -146,12 +175,45 @@ class Resources(Options):
         0, "crops in one forward pass; 0 for as many as should fit in memory", least=0
     )
     recompute: bool = _option(False, "recompute activations in the backward pass, to save memory")
+    compile: bool = _option(False, "fuse operations with torch.compile, which takes a while")
     workers: int = _option(0, "processes that decode images ahead of each trainer", least=0)
     checkpoint_every: int = _option(1000, "steps between checkpoints, beside each validation's")
 
 
+_PYRAMID = ModelConfig(paths=1, encoder="pyramid", decoder="pyramid")
+_BUNDLED = TrainingConfig(
+    batch_size=24,
+    crop=12,
+    augmentation="varied",
+    graphics=0.1,
+    floor=1e-4,
+    learning_rate=2.5e-3,
+    weight_decay=0.03,
+    half=True,
+    validations=4,
+)
 PRESETS: dict[str, tuple[ModelConfig, TrainingConfig]] = {
-    "small": (ModelConfig(), TrainingConfig()),
+    "small": (
+        replace(_PYRAMID, channels=32, width=32),
+        TrainingConfig(graphics=0.1, learning_rate=2e-3),
+    ),
+    "sizes": (replace(_PYRAMID, channels=64, blocks=9), replace(_BUNDLED, sizes=4, noise=0.01)),
+    "whole": (
+        replace(
+            _PYRAMID,
+            channels=4096,
+            patch=256,
+            map_size=16,
+            generator="plane-waves",
+            width=32,
+            blocks=3,
+        ),
+        replace(_BUNDLED, crop=1, batch_size=16, noise=0.01),
+    ),
+    "codec": (
+        replace(_PYRAMID, channels=256, map_size=2, blocks=5, codec=True),
+        replace(_BUNDLED, learning_rate=2e-3),
+    ),
     "paper": (
         ModelConfig(
             channels=1024,
@@ -181,3 +243,19 @@ PRESETS: dict[str, tuple[ModelConfig, TrainingConfig]] = {
         ),
     ),
 }
+
+
+def fine_tuning(model: ModelConfig) -> TrainingConfig:
+    """The settings of `train --from`: five minutes, at a rate that keeps what the model knows."""
+    crop = math.ceil(96 / model.patch)
+    return TrainingConfig(
+        steps=0,
+        time=300,
+        batch_size=max(256**2 // (crop * model.patch) ** 2, 1),
+        crop=crop,
+        noise=0 if model.codec else 0.01,
+        floor=1e-5,
+        learning_rate=4e-4,
+        held_out=16,
+        validations=4,
+    )

@@ -13,14 +13,16 @@ import torch
 
 from undula.config.sizes import SLACK, parse_size
 from undula.errors import UndulaError
-from undula.fields.metrics import psnr, ssim
+from undula.fields import metrics
 from undula.signals import Description, Signal
 from undula.signals.limits import MAX_INPUT_VALUES
 from undula.storage.container import Container, read_container, to_bytes, write_container
+from undula.waves import pretrained
+from undula.waves.codec import LEVEL_ONE, LEVELS, Bitstream, Coder
 from undula.waves.compression import LARGEST, Coded, compress
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import check_image, is_transparent
-from undula.waves.pretrained import bundled_folders
+from undula.waves.rate_control import RateControl
 from undula.waves.windows import decode_samples, encode_samples, refine
 
 KIND = "waves"
@@ -28,21 +30,22 @@ KIND = "waves"
 
 @dataclass(frozen=True)
 class LatentImage:
-    initial_conditions: np.ndarray
-    """float16: (rows, columns, M, C)."""
+    initial_conditions: np.ndarray | Bitstream
+    """float16 (rows, columns, M, C), or the bytes from which a codec gets them."""
     model_hash: str
     description: Description
     encoding: dict[str, Any]
     """How it was made, and the quality measured then: refine_steps, psnr and ssim."""
     coded: Coded | None = None
-    """What the file holds in place of the initial conditions, if it was made to a size."""
+    """What the file holds in place of the initial conditions, if a model that is no codec made it
+    to a size."""
 
     @property
     def report(self) -> dict[str, Any]:
         """What `undula info` shows, as JSON values."""
         _, _, paths, channels = self.initial_conditions.shape
         return self.encoding | {
-            "latent_size": self.initial_conditions.size,
+            "latent_size": math.prod(self.initial_conditions.shape),
             "paths": paths,
             "wave_equations": channels,
             "model_hash": self.model_hash,
@@ -56,34 +59,52 @@ class LatentImage:
         *,
         refine_steps: int = 0,
         size: int | str | None = None,
+        psnr: float | None = None,
         name: str = "The image",
         progress: Callable[[float], None] | None = None,
     ) -> Self:
         """Encode an image of any size, and measure what decoding it gives.
 
-        With `size`, the file has at most so many bytes.
+        With `size`, the file has at most so many bytes. A codec can aim for a `psnr` instead.
         """
         size = None if size is None else parse_size(size)
+        check_goal(model, size, psnr, refine_steps)
         check_image(image.description, name)
         if is_transparent(image):
             raise UndulaError(
                 f"{name} has transparent pixels, which Hidden Waves cannot hold; "
                 "flatten it onto a background, or use `undula fit`."
             )
-        latent, coded = stored_latent(model, image, refine_steps, progress), None
         draft = {"refine_steps": refine_steps, "psnr": 10 * math.pi, "ssim": 1 / math.sqrt(7)}
-        whole = cls(latent.numpy(), model.fingerprint(), image.description, draft)
+        made = cls(np.empty(0), model.fingerprint(), image.description, draft)
 
-        def file_size(coded: Coded | None) -> int:
-            return len(to_bytes(replace(whole, coded=coded).to_container())) + SLACK
+        def file_size(**changes: Any) -> int:
+            return len(to_bytes(replace(made, **changes).to_container())) + SLACK
 
-        if size and file_size(None) > size:
-            coded = compress(model, latent, size, file_size)
-            latent = torch.from_numpy(coded.latent(latent.shape))
-        samples = decode_samples(model, latent.float(), image.description)
-        quality = {"psnr": psnr(image.samples, samples), "ssim": ssim(image.samples, samples)}
-        encoding = {"refine_steps": refine_steps, **quality}
-        return replace(whole, initial_conditions=latent.numpy(), encoding=encoding, coded=coded)
+        if model.config.codec and (size or psnr):
+            control = RateControl(coder := Coder(model), encode_samples(model, image), image)
+
+            def search(start: int) -> int:
+                if size:
+                    return control.for_size(size, lambda s: file_size(initial_conditions=s), start)
+                return control.for_psnr(psnr or 0, start)
+
+            level = search(LEVEL_ONE // 2)
+            if refine_steps:
+                control.refine(level, refine_steps, progress)
+                level = search(level)
+            latent = coder.latent(counts := control.counts(level), level)
+            made = replace(made, initial_conditions=coder.encode(counts, level))
+        else:
+            latent = stored_latent(model, image, refine_steps, progress)
+            made = replace(made, initial_conditions=latent.numpy())
+            if size and file_size() > size:
+                coded = compress(model, latent, size, lambda coded: file_size(coded=coded))
+                latent = torch.from_numpy(coded.latent(latent.shape))
+                made = replace(made, initial_conditions=latent.numpy(), coded=coded)
+        pair = image.samples, decode_samples(model, latent.float(), image.description)
+        quality = {"psnr": metrics.psnr(*pair), "ssim": metrics.ssim(*pair)}
+        return replace(made, encoding=draft | quality)
 
     def decode(
         self, model_dir: Path | None = None, device: torch.device | str = "cpu"
@@ -92,16 +113,22 @@ class LatentImage:
 
         Without a folder, the model is the bundled one that the file names, of whichever release.
         """
-        if model_dir is not None:
-            return self.decode_with(HiddenWaves.from_pretrained(model_dir).to(device))
-        for folder in bundled_folders():
-            model = HiddenWaves.from_pretrained(folder)
-            if model.fingerprint() == self.model_hash:
-                return self.decode_with(model.to(device))
-        raise UndulaError(
-            f"This image was encoded with the model {self.model_hash[:12]}, which is not in this "
-            "release of Undula; give its folder with --model, or upgrade."
-        )
+        source: Path | str | None = model_dir
+        latent_size = None
+        if source is not None:
+            shape = self.initial_conditions.shape[2:]
+            sizes = pretrained.configurations(pretrained.locate(source)).items()
+            latent_size = next((n for n, of in sizes if (of.paths, of.channels) == shape), None)
+        elif self.model_hash in pretrained.RELEASED:
+            name, latent_size = pretrained.RELEASED[self.model_hash]
+            source = pretrained.BUNDLED / name
+        else:
+            raise UndulaError(
+                f"This image was encoded with the model {self.model_hash[:12]}, which is not in "
+                "this release of Undula; give its folder with --model, or upgrade."
+            )
+        model = HiddenWaves.from_pretrained(source, latent_size=latent_size)
+        return self.decode_with(model.to(device))
 
     def decode_with(self, model: HiddenWaves) -> np.ndarray:
         """As `decode`, with a model that is already loaded."""
@@ -110,9 +137,15 @@ class LatentImage:
                 f"This image was encoded with the model {self.model_hash[:12]}, not {other[:12]}; "
                 "give that model's folder with --model, or none for a bundled model."
             )
-        if self.initial_conditions.shape != model.config.latent_shape(*self.description.shape):
+        stored = self.initial_conditions
+        if stored.shape != model.config.latent_shape(*self.description.shape) or (
+            isinstance(stored, Bitstream) and not model.config.codec
+        ):
             raise UndulaError("The initial conditions do not fit the image; encode it again.")
-        latent = torch.tensor(self.initial_conditions, dtype=torch.float32)
+        if isinstance(stored, Bitstream):
+            latent = (coder := Coder(model)).latent(coder.decode(stored), stored.level)
+        else:
+            latent = torch.tensor(stored, dtype=torch.float32)
         return decode_samples(model, latent, self.description)
 
     def save(self, path: str | Path) -> None:
@@ -124,10 +157,13 @@ class LatentImage:
             "model_hash": self.model_hash,
             "encoding": self.encoding,
         }
+        stored = self.initial_conditions
+        if isinstance(stored, Bitstream):
+            header |= {"shape": stored.shape, "level": stored.level}
+            return Container(KIND, header, {"coded counts": np.frombuffer(stored.data, np.uint8)})
         if self.coded:
-            header["shape"] = self.initial_conditions.shape
-            return Container(KIND, header, self.coded.arrays())
-        return Container(KIND, header, {"initial_conditions": self.initial_conditions})
+            return Container(KIND, header | {"shape": stored.shape}, self.coded.arrays())
+        return Container(KIND, header, {"initial_conditions": stored})
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -143,7 +179,8 @@ class LatentImage:
             check_image(description, "The image")
             valid = (
                 container.kind == KIND
-                and (latent.ndim, latent.dtype) == (4, np.float16)
+                and len(latent.shape) == 4
+                and (isinstance(latent, Bitstream) or latent.dtype == np.float16)
                 and re.fullmatch("[0-9a-f]{64}", model_hash)
                 and all(value is None or math.isfinite(value) for value in encoding.values())
             )
@@ -154,12 +191,31 @@ class LatentImage:
         return cls(latent, model_hash, description, encoding, coded)
 
 
-def _initial_conditions(container: Container) -> tuple[np.ndarray, Coded | None]:
+def check_goal(model: HiddenWaves, size: int | None, psnr: float | None, steps: int) -> None:
+    if steps < 0:
+        raise UndulaError(f"Got {steps} refinement steps; give 0 or more.")
+    if psnr is None:
+        return
+    if not 0 < psnr < math.inf:
+        raise UndulaError(f"psnr is {psnr!r}; give a number above 0.")
+    if size:
+        raise UndulaError("Got both a size and a PSNR; give one.")
+    if not model.config.codec:
+        raise UndulaError(
+            "Only a codec can aim for a PSNR; leave out the model or latent size, "
+            "or give a model trained with --preset codec."
+        )
+
+
+def _initial_conditions(container: Container) -> tuple[np.ndarray | Bitstream, Coded | None]:
     if "initial_conditions" in container.arrays:
         return container.arrays["initial_conditions"], None
     shape = tuple(container.header["shape"])
     if math.prod(shape) > MAX_INPUT_VALUES:
         raise ValueError("it claims too many initial conditions")
+    if "coded counts" in container.arrays:
+        level = LEVELS[LEVELS.index(container.header["level"])]
+        return Bitstream(shape, level, container.arrays["coded counts"].tobytes()), None
     coded = Coded.from_arrays(container.arrays, shape[0] * shape[1], math.prod(shape[2:]))
     return coded.latent(shape), coded
 
@@ -171,10 +227,8 @@ def stored_latent(
     progress: Callable[[float], None] | None = None,
 ) -> torch.Tensor:
     """The initial conditions as a file holds them: encoded, refined and rounded to float16."""
-    if refine_steps < 0:
-        raise UndulaError(f"Got {refine_steps} refinement steps; give 0 or more.")
-    with model.evaluating():
-        latent = encode_samples(model, image)
+    check_goal(model, None, None, refine_steps)
+    latent = encode_samples(model, image)
     if refine_steps:
         latent = refine(model, latent, image, refine_steps, progress)
     return latent.nan_to_num().clamp(-LARGEST, LARGEST).half()

@@ -19,10 +19,13 @@ from torch.utils.checkpoint import checkpoint
 from undula.errors import UndulaError
 from undula.waves import pretrained
 from undula.waves.config import ModelConfig
+from undula.waves.nn.entropy_model import EntropyModel, Quantiser
 from undula.waves.nn.mobile_former import MobileFormer
 from undula.waves.nn.paper_decoder import PaperDecoder, Repetition, Upsampling
+from undula.waves.nn.plane_waves import PlaneWaves, WavePooling
 from undula.waves.nn.pooling import AttentionPooling, LinearPooling, join_patches, split_patches
 from undula.waves.nn.propagation import Finola
+from undula.waves.nn.pyramid import PyramidDecoder, PyramidEncoder
 from undula.waves.nn.small import SmallDecoder, SmallEncoder
 
 # The networks see pixels with roughly zero mean and unit deviation.
@@ -45,31 +48,29 @@ class HiddenWaves(nn.Module):
         self.config = config
         self.recompute = False
         """Whether to compute activations again in the backward pass instead of keeping them."""
-        self.encoder: SmallEncoder | MobileFormer = (
-            SmallEncoder(config.width, config.blocks // 2)
-            if config.encoder == "small"
-            else MobileFormer(config.patch)
-        )
-        pooling = LinearPooling if config.pooling == "linear" else AttentionPooling
-        places = (config.patch // config.encoder_stride) ** 2
-        self.pooling = pooling(self.encoder.out_channels, places, config.paths, config.channels)
+        self.encoder = _encoder(config)
+        self.pooling = _pooling(config, self.encoder.out_channels)
         self.generator, channels = _generator(config)
         self.positions = None
         if config.position_embedding or config.speeds == "ones" or config.generator == "repetition":
             self.positions = nn.Parameter(torch.randn(config.map_size, config.map_size, channels))
-        self.decoder: SmallDecoder | PaperDecoder = (
-            SmallDecoder(channels, config.cell, config.width, config.blocks)
-            if config.decoder == "small"
-            else PaperDecoder(channels, config.cell)
-        )
+        self.decoder = _decoder(config, channels)
+        if config.codec:
+            self.quantiser = Quantiser(config.paths * config.channels)
+            self.entropy_model = EntropyModel(config.paths * config.channels)
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @classmethod
-    def from_pretrained(cls, source: str | Path | None = None) -> Self:
-        """Load the bundled model, or the one in a folder, ready for inference on the CPU."""
-        return pretrained.load(cls, source)
+    def from_pretrained(
+        cls, source: str | Path | None = None, *, latent_size: int | None = None
+    ) -> Self:
+        """Load a bundled model, or the one in a folder, ready for inference on the CPU.
+
+        `latent_size` picks among a model's sizes, by the numbers that stand for 256x256 pixels.
+        """
+        return pretrained.load(cls, source, latent_size)
 
     def save_pretrained(self, folder: str | Path, *, force: bool = False) -> None:
         """Write config.json and model.safetensors. Only `force` replaces a model that is there."""
@@ -108,6 +109,10 @@ class HiddenWaves(nn.Module):
             if not -TOLERANCE <= low <= high <= 1 + TOLERANCE:
                 found = "NaN" if math.isnan(low) else f"values from {low:.4g} to {high:.4g}"
                 raise UndulaError(f"Got images with {found}; scale or clamp them to [0, 1].")
+        return self.initial_conditions(images)
+
+    def initial_conditions(self, images: Tensor) -> Tensor:
+        """`encode` without its checks, which wait for the device."""
         patch, (height, width) = self.config.patch, images.shape[2:]
         images = functional.pad(images, (0, -width % patch, 0, -height % patch), mode="replicate")
         images = (images - PIXEL_MEAN) / PIXEL_DEVIATION
@@ -140,8 +145,23 @@ class HiddenWaves(nn.Module):
             maps = maps + self.positions
         pixels = self._run(self.decoder, join_patches(maps))
         pixels = pixels.to(next(self.parameters()).dtype) * PIXEL_DEVIATION + PIXEL_MEAN
-        # The decoder can overflow on images unlike those it learned from. Training must see that.
+        if self.config.decoder == "pyramid":
+            # The gradient passes the clamp, so that a pixel beyond it can come back.
+            return pixels.detach().clamp(0, 1) + (pixels - pixels.detach())
+        # The others can overflow on images unlike those they learned from. Training must see that.
         return pixels if self.training else pixels.nan_to_num(PIXEL_MEAN, 1, 0)
+
+    def unrounded(self, latent: Tensor, levels: Tensor) -> Tensor:
+        """What a codec rounds at each image's level: (batch, M * C, rows, columns)."""
+        centred = latent - self.pooling.get_parameter("offset")
+        return self.quantiser(centred.flatten(3).movedim(3, 1), levels)
+
+    def restored(self, counts: Tensor, levels: Tensor) -> Tensor:
+        """The latent that a codec's rounded numbers stand for."""
+        offset = self.pooling.get_parameter("offset")
+        return (
+            self.quantiser.restore(counts, levels).movedim(1, 3).unflatten(3, offset.shape) + offset
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         """Reconstruct images."""
@@ -154,13 +174,38 @@ class HiddenWaves(nn.Module):
         return torch.cat([checkpoint(stage, item, use_reentrant=False) for item in batch.split(1)])
 
 
+def _encoder(config: ModelConfig) -> SmallEncoder | PyramidEncoder | MobileFormer:
+    if config.encoder == "mobile-former":
+        return MobileFormer(config.patch)
+    if config.encoder == "pyramid":
+        return PyramidEncoder(config.width, config.blocks)
+    return SmallEncoder(config.width, config.blocks // 2)
+
+
+def _pooling(config: ModelConfig, features: int) -> nn.Module:
+    if config.generator == "plane-waves":
+        return WavePooling(features, config.channels, config.map_size)
+    pooling = LinearPooling if config.pooling == "linear" else AttentionPooling
+    places = (config.patch // config.encoder_stride) ** 2
+    return pooling(features, places, config.paths, config.channels)
+
+
+def _decoder(config: ModelConfig, channels: int) -> SmallDecoder | PyramidDecoder | PaperDecoder:
+    if config.decoder == "paper":
+        return PaperDecoder(channels, config.cell)
+    decoder = PyramidDecoder if config.decoder == "pyramid" else SmallDecoder
+    return decoder(channels, config.cell, config.width, config.blocks)
+
+
 def _generator(config: ModelConfig) -> tuple[nn.Module, int]:
     """The module from (patches, M, C) to (patches, map_size, map_size, channels), and channels."""
     size, numbers = config.map_size, config.paths * config.channels
     if config.generator == "repetition":
         return Repetition(size), numbers
+    if config.generator == "plane-waves":
+        return PlaneWaves(numbers, size), numbers // size**2
     if config.generator == "convolution":
-        width = config.width if config.decoder == "small" else 512
+        width = 512 if config.decoder == "paper" else config.width
         return Upsampling(numbers, size, width), width
     waves = Finola(config.channels, config.paths, (size, size), config.starts, config.speeds)
     return waves, config.channels

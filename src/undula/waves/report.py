@@ -40,8 +40,12 @@ def write_report(
         "latent_size": first.numel(),
         "psnr": capped_psnr(squares[0], blends[0, : len(squares[0]), : len(squares[0])]),
         "quadrants": {name: _summary(equations[name], measured.get(name)) for name in equations},
+        "matrices": {
+            name: _comparison(each, latent, squares)
+            for name, each in ({"trained": model} | analysis.controls(model)).items()
+        },
     }
-    shown = next(name for name in reversed(equations) if name in measured)
+    shown = next((name for name in reversed(equations) if name in measured), "up-left")
     pictures = {
         "original": squares[0],
         "speeds": _speeds_chart(equations),
@@ -51,6 +55,17 @@ def write_report(
     }
     write_page(folder, "waves.html", results, title=title, wave_quadrant=shown, **pictures)
     return results
+
+
+def _comparison(model: HiddenWaves, latent: torch.Tensor, photos: np.ndarray) -> dict[str, Any]:
+    """The median residual of the paths' maps over all waves and quadrants, and the mean PSNR."""
+    found = analysis.residuals(model, latent, analysis.wave_equations(model))
+    waves = np.ravel([residual.paths for residual in found.values()])
+    waves, rebuilt = waves[np.isfinite(waves)], to_bytes(model.decode(latent, photos.shape[1:3]))
+    return {
+        "residual": float(np.median(waves)) if waves.size else None,
+        "psnr": float(np.mean([*map(capped_psnr, photos, rebuilt)])),
+    }
 
 
 def _summary(equations: WaveEquations, residual: Residual | None) -> dict[str, Any]:

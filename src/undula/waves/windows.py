@@ -17,7 +17,7 @@ from undula.signals import Description, Signal
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import to_rgb, to_samples
 
-WINDOW = 384
+WINDOW = 768
 """Side in pixels, without the margin. It alone sets the working memory."""
 
 Box = tuple[slice, ...]
@@ -48,9 +48,10 @@ def encode_samples(model: HiddenWaves, image: Signal) -> Tensor:
     """The initial conditions (rows, columns, M, C) of an image, on the CPU."""
     config, description = model.config, image.description
     latent = torch.empty(config.latent_shape(*description.shape), dtype=torch.float32)
-    for core, outer, inner in windows(description.shape, config.patch, model.encoder.reach):
-        rgb = to_rgb(image.samples[in_pixels(outer, config.patch)], description)
-        latent[core] = model.encode(rgb[None].to(model.device))[0][inner].cpu()
+    with model.evaluating():
+        for core, outer, inner in windows(description.shape, config.patch, model.encoder.reach):
+            rgb = to_rgb(image.samples[in_pixels(outer, config.patch)], description)
+            latent[core] = model.encode(rgb[None].to(model.device))[0][inner].cpu()
     return latent
 
 
@@ -86,10 +87,8 @@ def refine(
     """Lower the squared error of `latent` (rows, columns, M, C) in about `steps` passes.
 
     L-BFGS with a line search needs no learning rate, which would differ from model to model, and
-    never ends above where it began. Gradients are summed window by window, in bounded memory.
+    never ends above where it began.
     """
-    description = image.description
-    grey = description.channels - description.alpha == 1
     best, latent = (math.inf, latent), latent.clone().requires_grad_()
     optimiser = torch.optim.LBFGS(
         [latent], max_iter=steps, max_eval=steps, history_size=8, line_search_fn="strong_wolfe"
@@ -98,15 +97,8 @@ def refine(
 
     def squared_error() -> float:
         nonlocal passes, best
-        optimiser.zero_grad()
-        total = 0.0
-        for box, rgb in decode_windows(model, latent, description.shape):
-            difference = rgb - to_rgb(image.samples[box], description).to(rgb.device)
-            # A grey image is the mean of the three channels, which leaves the colours free.
-            error = (difference.mean(0) if grey else difference).square().sum()
-            error.backward(inputs=[latent])
-            total += error.item()
-        if latent.grad is None or not (math.isfinite(total) and latent.grad.isfinite().all()):
+        total, latent.grad = error_gradient(model, latent.detach(), image)
+        if not (math.isfinite(total) and latent.grad.isfinite().all()):
             raise FloatingPointError
         if total < best[0]:
             best = total, latent.detach().clone()
@@ -115,6 +107,21 @@ def refine(
             progress(min(passes / steps, 1.0))
         return total
 
-    with suppress(FloatingPointError):  # The decoder overflows on some images.
+    with suppress(FloatingPointError):  # A small decoder overflows on some images.
         optimiser.step(squared_error)
     return best[1]
+
+
+@torch.enable_grad()
+def error_gradient(model: HiddenWaves, latent: Tensor, image: Signal) -> tuple[float, Tensor]:
+    """The sum of the pixels' mean squared errors and its gradient, found in bounded memory."""
+    description, latent = image.description, latent.clone().requires_grad_()
+    grey = description.channels - description.alpha == 1
+    total, gradient = 0.0, torch.zeros_like(latent)
+    for box, rgb in decode_windows(model, latent, description.shape):
+        difference = rgb - to_rgb(image.samples[box], description).to(rgb.device)
+        # A grey image is the mean of the three channels, which leaves the colours free.
+        error = difference.mean(0).square().sum() if grey else difference.square().sum() / 3
+        gradient += torch.autograd.grad(error, latent)[0]
+        total += error.item()
+    return total, gradient

@@ -4,13 +4,13 @@ import argparse
 from pathlib import Path
 
 from undula.cli.console import add_force_flag, emit
-from undula.cli.waves.options import add_device_flags, add_model_flag, load_model
+from undula.cli.waves.options import add_device_flags, add_model_flags, load_model
 from undula.files import make_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
-    add_model_flag(parser)
+    add_model_flags(parser)
     text = "the two images to study (default: two that come with scikit-image)"
     parser.add_argument("--images", nargs=2, type=Path, metavar="IMAGE", help=text)
     add_device_flags(parser)
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     from undula.waves.photos import read_photo
     from undula.waves.report import write_report
 
-    model = load_model(args.model, args)
+    model = load_model(args.model, args, args.latent_size)
     exact_generator(model)  # Refuses a control before any folder is made.
     photos = [*map(read_photo, args.images)] if args.images else [data.astronaut(), data.coffee()]
     make_folder(args.output)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from undula.cli.console import say
 from undula.config import DEVICES
@@ -39,9 +39,15 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
     add_threads_flag(parser)
 
 
-def add_model_flag(parser: argparse.ArgumentParser) -> None:
-    text = "a trained model (default: the bundled one)"
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    text = "a trained model's folder, or a bundled model's name"
     parser.add_argument("--model", type=Path, metavar="MODEL_DIR", help=text)
+    add_latent_size_flag(parser)
+
+
+def add_latent_size_flag(parser: argparse.ArgumentParser, **form: Any) -> None:
+    text = "numbers for 256x256 pixels: 2048, 4096, 8192 (the default) or 16384"
+    parser.add_argument("--latent-size", type=int, metavar="N", help=text, **form)
 
 
 def use_threads(threads: int | None) -> None:
@@ -55,13 +61,16 @@ def use_threads(threads: int | None) -> None:
     torch.set_num_threads(threads)
 
 
-def load_model(folder: Path | None, args: argparse.Namespace) -> "HiddenWaves":
+def load_model(
+    source: Path | None, args: argparse.Namespace, latent_size: int | None
+) -> "HiddenWaves":
     use_threads(args.threads)
 
     from undula.runtime.devices import choose_device
     from undula.waves.model import HiddenWaves
 
-    return HiddenWaves.from_pretrained(folder).to(choose_device(args.device))
+    model = HiddenWaves.from_pretrained(source, latent_size=latent_size)
+    return model.to(choose_device(args.device))
 
 
 def report_skipped(reasons: Sequence[str]) -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from undula.cli.console import emit, progress_bar, say
 from undula.cli.options import add_flags, given
 from undula.cli.waves import options
-from undula.waves.config import PRESETS, Resources
+from undula.errors import UndulaError
+from undula.waves.config import PRESETS, Resources, fine_tuning
 
 if TYPE_CHECKING:
     from undula.waves.training.checkpoint import Record
@@ -18,8 +19,12 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_data_argument(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL_DIR")
+    source = parser.add_mutually_exclusive_group()
     text = "the values that other flags override: small (the default) trains on a CPU"
-    parser.add_argument("--preset", choices=PRESETS, default="small", help=text)
+    source.add_argument("--preset", choices=PRESETS, help=text)
+    text = "fine-tune this model: a folder, or a bundled model's name such as sizes-1"
+    source.add_argument("--from", dest="start", type=Path, metavar="MODEL", help=text)
+    options.add_latent_size_flag(parser)
     parser.add_argument("--force", action="store_true", help="replace the run in MODEL_DIR")
     for at, title in enumerate(("model", "training")):
         presets: dict[str, Any] = {name: pair[at] for name, pair in PRESETS.items()}
@@ -29,11 +34,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    model, training = PRESETS[args.preset]
+    (model, training), start = PRESETS[args.preset or "small"], []
+    if args.start:
+        from undula.waves.model import HiddenWaves
+
+        start.append(HiddenWaves.from_pretrained(args.start, latent_size=args.latent_size))
+        model, training = start[0].config, fine_tuning(start[0].config)
+        for halvings in range(1, args.sizes or 1):
+            smaller = model.latent_size(256, 256) >> halvings
+            start.append(HiddenWaves.from_pretrained(args.start, latent_size=smaller))
+    elif args.latent_size:
+        raise UndulaError("--latent-size picks a size of the --from model; else give --channels.")
     model = replace(model, **given(args, model))
     changes = given(args, training)
-    if changes.keys() & {"steps", "epochs"}:
-        changes = {"steps": 0, "epochs": 0} | changes
+    if changes.keys() & {"steps", "epochs", "time"}:
+        changes = {"steps": 0, "epochs": 0, "time": 0} | changes
     configs = model, replace(training, **changes), Resources(**given(args, Resources))
     options.use_threads(args.threads)
 
@@ -53,7 +68,9 @@ def run(args: argparse.Namespace) -> int:
             update(record.step / steps, f"step {record.step:,}")
 
         try:
-            result = train(args.data, args.output, *configs, force=args.force, observer=observe)
+            result = train(
+                args.data, args.output, *configs, start=start, force=args.force, observer=observe
+            )
         except KeyboardInterrupt:
             if (aside := args.output / UNFINISHED).is_dir():
                 say(f"undula: The earlier model is kept, and this run is in {aside}.")

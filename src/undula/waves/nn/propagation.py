@@ -10,6 +10,7 @@ Each of M paths grows a whole map from its own initial condition, and the maps a
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -68,46 +69,22 @@ def propagate(
     Steps along x and y do not commute, so a map is the mean of both orders: the start's row and
     then every column, and the start's column and then every row.
     """
-    rows, columns = zip(*starts, strict=True)
-
-    def along_x(z: Tensor) -> Tensor:
-        return _sweep(z, columns, shape[1], matrices.right, matrices.left)
-
-    def along_y(z: Tensor) -> Tensor:
-        return _sweep(z, rows, shape[0], matrices.down, matrices.up)
-
-    origins = initial_conditions.transpose(0, 1)
-    row_first = along_y(along_x(origins)).sum(0)  # (height, width, batch, C)
-    column_first = along_x(along_y(origins)).sum(0)  # (width, height, batch, C)
-    return ((row_first + column_first.transpose(0, 1)) / 2).movedim(2, 0)
+    maps = []
+    for origin, (row, column) in zip(initial_conditions.unbind(1), starts, strict=True):
+        along_x = partial(_sweep, matrices.right, matrices.left, column, shape[1])
+        along_y = partial(_sweep, matrices.down, matrices.up, row, shape[0])
+        maps.append(along_y(along_x(origin)) + along_x(along_y(origin)).transpose(0, 1))
+    return (sum(maps[1:], maps[0]) / 2).movedim(2, 0)
 
 
-def _sweep(
-    origins: Tensor, starts: Sequence[int], length: int, forward: Tensor, backward: Tensor
-) -> Tensor:
-    """Extend (M, ..., C) along a new axis to (M, length, ..., C).
-
-    A path walks forward to the edge, returns to its start and walks backward. Wherever it starts,
-    that is length - 1 steps, so all paths advance in one batched product and none idles.
-    """
-    paths, *between, channels = origins.shape
-    z = origins = origins.reshape(paths, -1, channels)
-    turns = [length - 1 - start for start in starts]
-    visited = [z]
-    for step in range(length - 1):
-        if step == 0 or step in turns:
-            turning = torch.tensor([step == turn for turn in turns], device=z.device)
-            z = torch.where(turning[:, None, None], origins, z)
-            matrix = torch.stack([forward if step < turn else backward for turn in turns])
-        z = torch.baddbmm(z, normalise(z), matrix.mT)
-        visited.append(z)
-    in_cell_order = [
-        (cell - start if cell >= start else length - 1 - cell) * paths + path
-        for path, start in enumerate(starts)
-        for cell in range(length)
-    ]
-    cells = torch.cat(visited).index_select(0, torch.tensor(in_cell_order, device=z.device))
-    return cells.view(paths, length, *between, channels)
+def _sweep(forward: Tensor, backward: Tensor, start: int, length: int, origin: Tensor) -> Tensor:
+    """Extend (..., C) along a new first axis, from the cell `start` to both edges."""
+    cells = [origin]
+    for _ in range(start):
+        cells.insert(0, cells[0] + normalise(cells[0]) @ backward.T)
+    for _ in range(start + 1, length):
+        cells.append(cells[-1] + normalise(cells[-1]) @ forward.T)
+    return torch.stack(cells)
 
 
 class Finola(nn.Module):

@@ -5,15 +5,18 @@ about the data has to be saved in a checkpoint.
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from PIL import Image
 from torch.utils.data import Dataset
 
 from undula.errors import UndulaError
 from undula.waves.config import TrainingConfig
 from undula.waves.photos import Photos
 from undula.waves.pixels import resized
+from undula.waves.training.graphics import graphic
 
 
 def split(photos: Photos, held_out: int) -> tuple[np.ndarray, np.ndarray]:
@@ -36,9 +39,8 @@ def _too_few(photos: Photos) -> UndulaError:
     )
 
 
-@dataclass(frozen=True)
-class Batch:
-    crops: np.ndarray
+class Batch(NamedTuple):
+    crops: torch.Tensor
     """8-bit RGB: (crops, side, side, 3)."""
     skipped: dict[int, str]
     """The unreadable photos that were passed over to make it."""
@@ -55,13 +57,14 @@ class Batches(Dataset[Batch]):
         self._epoch, self._order = -1, indices
 
     def __getitem__(self, step: int) -> Batch:
-        cut = _plain_crop if self.config.augmentation == "crop" else _resized_crop
+        cut = _CUTS[self.config.augmentation]
         crops, skipped = [], dict[int, str]()
         for place in self.share:
             number = step * self.config.batch_size + place
             random = np.random.default_rng([self.config.seed, 1, number])
-            crops.append(cut(self._photo(number, skipped), self.side, random))
-        return Batch(np.stack(crops), skipped)
+            crop = cut(self._photo(number, skipped), self.side, random)
+            crops.append(graphic(crop, random) if random.random() < self.config.graphics else crop)
+        return Batch(torch.from_numpy(np.stack(crops)), skipped)
 
     def _photo(self, number: int, skipped: dict[int, str]) -> np.ndarray:
         """Each epoch visits the photos in a new order. An unreadable one yields to the next."""
@@ -87,6 +90,30 @@ def _plain_crop(photo: np.ndarray, side: int, random: np.random.Generator) -> np
     return crop[:, ::-1] if random.random() < 0.5 else crop
 
 
+def _varied_crop(photo: np.ndarray, side: int, random: np.random.Generator) -> np.ndarray:
+    """It makes a small set of photos seem large, and hides the blocks of their JPEG files."""
+    taken = side if random.random() < 0.5 else round(side * 2 ** random.uniform(-0.5, 0.6))
+    # A margin of mirrored pixels lets even a crop of the whole photo fall on other patches.
+    margins = [max(taken + 16 - length, 0) for length in photo.shape[:2]]
+    if any(margins):
+        photo = np.pad(photo, [*((n // 2, n - n // 2) for n in margins), (0, 0)], mode="symmetric")
+    top, left = (random.integers(length - taken + 1) for length in photo.shape[:2])
+    crop = Image.fromarray(photo[top : top + taken, left : left + taken])
+    crop = crop.resize((side, side), Image.Resampling.LANCZOS)
+    if turn := int(random.integers(8)):
+        crop = crop.transpose(Image.Transpose(turn - 1))
+    if random.random() < 0.5:
+        grey = np.full((3, 3), 1 / 3)
+        colours = np.eye(3)[random.permutation(3) if random.random() < 0.3 else ...] - grey
+        mixing = (grey + random.uniform(0.5, 1.4) * colours) * random.uniform(0.9, 1.1, (3, 1))
+        if random.random() < 0.15:  # A strong tint gives colour the detail that JPEG took from it.
+            mixing *= random.uniform(0.1, 1.2, (3, 1))
+        mixing *= (contrast := random.uniform(0.6, 1.25))
+        lift = np.full((3, 1), 255 * (1 - contrast) * random.random())
+        crop = crop.convert("RGB", tuple(np.hstack([mixing, lift]).ravel()))
+    return np.asarray(crop)
+
+
 def _resized_crop(photo: np.ndarray, side: int, random: np.random.Generator) -> np.ndarray:
     """RandomResizedCrop: 8% to 100% of the area, at an aspect ratio between 3:4 and 4:3."""
     full_height, full_width = photo.shape[:2]
@@ -100,3 +127,6 @@ def _resized_crop(photo: np.ndarray, side: int, random: np.random.Generator) -> 
         height = width = min(full_height, full_width)
     top, left = random.integers(full_height - height + 1), random.integers(full_width - width + 1)
     return resized(photo[top : top + height, left : left + width], side, side)
+
+
+_CUTS = {"crop": _plain_crop, "varied": _varied_crop, "resized-crop": _resized_crop}

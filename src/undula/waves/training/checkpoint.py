@@ -13,6 +13,7 @@ from torch import Tensor
 
 from undula.errors import UndulaError, reading
 from undula.files import replacing
+from undula.waves.config import ModelConfig, TrainingConfig
 from undula.waves.pretrained import tensor_bytes
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -25,7 +26,9 @@ class Validation:
     training_psnr: float
     """Mean over the crops since the validation before."""
     psnr: float
-    """Mean over the held-out photos."""
+    """Mean over the held-out photos, and over the `parts`."""
+    parts: list[float] = field(default_factory=list)
+    """For each size, largest first, or for each of a codec's rates."""
 
 
 @dataclass
@@ -65,9 +68,10 @@ def read(path: Path, settings: dict[str, Any]) -> Checkpoint:
         record = Record(**stored | {"history": history, "skipped": skipped})
         names = file.keys()
         tensors = {name: file.get_tensor(name).clone() for name in names}
+    absent = asdict(ModelConfig()) | asdict(TrainingConfig()) | {"start": None}
     differences = [
         "other images" if key == "data" else f"{key.replace('_', '-')} {was}, not {settings[key]}"
-        for key, was in record.settings.items()
+        for key, was in (absent | record.settings).items()
         if was != settings.get(key, was)
     ]
     if differences:

@@ -1,24 +1,32 @@
 """One optimiser step, in the precision and portions that suit a device, and its tensors."""
 
 import math
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from undula.errors import UndulaError
 from undula.nn.soap import SoapOptimiser
 from undula.runtime.processes import Processes
-from undula.waves.config import ModelConfig, TrainingConfig
+from undula.waves.config import ModelConfig, Resources, TrainingConfig
 from undula.waves.model import HiddenWaves
+from undula.waves.nn.entropy_model import EntropyModel
+from undula.waves.nn.pyramid import Blocks, NormalisedBlock
+from undula.waves.sizes import joined, picked
+from undula.waves.training.objective import Objective
 
 HOST_BYTES = 4 << 30
 """What one forward and backward pass may take of memory that other programs share."""
 BYTES_PER_MAP_VALUE = 100
 """Training memory for each number in the paths' maps: the paper preset's 40, and a margin."""
-LOSS_FLOOR = 3e-4
-"""Added to a crop's squared error under the logarithm: crops above 35 dB gain no more weight."""
+LINEAR_SHARE = 0.2
+"""Of the learning rate, for a pyramid's linear layers. They start well, and at the rate that its
+blocks need, their noise would drown fine detail."""
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:
@@ -53,64 +61,90 @@ def learning_rate(config: TrainingConfig, step: int, steps: int) -> float:
 
 
 class Learner:
-    """A model with its optimiser. `micro_batch` crops go through the model at a time."""
+    """Models of one or more sizes, with their optimiser. A step trains one of them.
+
+    `micro_batch` crops go through it at a time.
+    """
 
     def __init__(
-        self, model: HiddenWaves, config: TrainingConfig, processes: Processes, micro_batch: int = 0
+        self,
+        models: list[HiddenWaves],
+        config: TrainingConfig,
+        resources: Resources,
+        processes: Processes,
     ) -> None:
-        self.model, self.config = model, config
+        self.models, self.config = models, config
         self.device = device = processes.device
-        self.micro_batch = micro_batch or choose_micro_batch(model.config, config.crop**2, device)
+        most = choose_micro_batch(models[0].config, config.crop**2, device)
+        self.micro_batch = resources.micro_batch or most
         self.precision = choose_precision(config.precision, device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)
-        self._shared = DistributedDataParallel(model) if processes.count > 1 else None
-        decayed = [weight for weight in model.parameters() if weight.ndim > 1]
-        others = [weight for weight in model.parameters() if weight.ndim <= 1]
-        groups = [
-            {"params": decayed, "weight_decay": config.weight_decay},
-            {"params": others, "weight_decay": 0.0},
-        ]
+        self.objective = Objective(models, config)
+        self._shared = None
+        if processes.count > 1:
+            several = len(models) > 1
+            self._shared = DistributedDataParallel(self.objective, find_unused_parameters=several)
         # Unscaled gradients would underflow in float16, so SOAP never rotates in it.
         rotations = torch.bfloat16 if self.precision == torch.bfloat16 else torch.float32
+        groups = _groups(models, config.weight_decay)
         self.optimiser = (
             SoapOptimiser(groups, config.learning_rate, precision=rotations)
             if config.optimiser == "soap"
             else torch.optim.AdamW(groups, config.learning_rate)
         )
+        for model in models:
+            model.recompute = resources.recompute
+        for module in self.objective.modules():
+            if resources.compile and isinstance(module, NormalisedBlock | EntropyModel):
+                module.compile(dynamic=False)
+        plain = not (self._shared or self.scaler.is_enabled() or resources.recompute)
+        self._graphs: dict[int, _Graph] | None = {} if plain and device.type == "cuda" else None
 
-    def step(self, crops: Tensor, rate: float) -> float:
-        """Learn from (crops, 3, side, side) in [0, 1]. Returns their mean PSNR beforehand."""
-        self.model.train()
+    def step(self, crops: Tensor, size: int, rate: float) -> Tensor:
+        """Learn from 8-bit (crops, side, side, 3), without waiting for the device.
+
+        Returns their mean PSNR beforehand, or NaN if training has diverged.
+        """
+        crops = crops.to(self.device, non_blocking=True)
         self.optimiser.zero_grad()
-        parts = crops.to(self.device).split(self.micro_batch)
-        errors = []
+        if self._graphs is None:
+            psnr = self._backward(crops, size)
+        else:
+            if size not in self._graphs:
+                backward = partial(self._backward, size=size)
+                self._graphs[size] = _Graph(backward, crops, self.models[size])
+            psnr = self._graphs[size].replay(crops)
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["share"]
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        return psnr
+
+    def _backward(self, crops: Tensor, size: int) -> Tensor:
+        self.objective.train()
+        parts, errors = (crops.movedim(3, 1) / 255).float().split(self.micro_batch), []
+        mixed = self.precision != torch.float32
         for part in parts:
             # Processes exchange gradients once, after the last part.
             last = part is parts[-1]
             with self._shared.no_sync() if self._shared and not last else nullcontext():
-                errors.append(self._accumulate(part, len(crops)))
+                with torch.autocast(self.device.type, self.precision, mixed, cache_enabled=False):
+                    losses, found = (self._shared or self.objective)(part, size)
+                self.scaler.scale(losses.sum() / len(crops)).backward()
+            errors.append(found.detach())
         self.scaler.unscale_(self.optimiser)
-        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip or math.inf)
+        weights = self.models[size].parameters()
+        norm = nn.utils.clip_grad_norm_(weights, self.config.clip or math.inf)
+        psnr = -10 * torch.cat(errors).clamp(min=1e-10).log10().mean()
         # In float16 an overflow is routine: the scaler leaves that step out and scales down.
-        if not (self.scaler.is_enabled() or norm.isfinite()):
-            raise UndulaError("Training diverged; start again with a lower --learning-rate.")
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-        return float(-10 * torch.cat(errors).clamp(min=1e-10).log10().mean())
+        return psnr.nan_to_num(0, 0, 0) if self.scaler.is_enabled() else psnr + 0 * norm
 
-    def _accumulate(self, crops: Tensor, total: int) -> Tensor:
-        mixed = self.precision != torch.float32
-        with torch.autocast(self.device.type, self.precision, enabled=mixed):
-            errors = ((self._shared or self.model)(crops) - crops).square().mean((1, 2, 3))
-        losses = errors if self.config.loss == "mse" else (errors + LOSS_FLOOR).log()
-        self.scaler.scale(losses.sum() / total).backward()
-        return errors.detach()
+    def weights(self) -> dict[str, Tensor]:
+        return joined({model.config.channels: model.state_dict() for model in self.models})
 
     def tensors(self) -> dict[str, Tensor]:
         """The weights as model/NAME, and the optimiser's state as optimiser/INDEX/NAME."""
-        tensors = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
+        tensors = {f"model/{name}": tensor for name, tensor in self.weights().items()}
         for index, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in state.items()}
         return tensors
@@ -123,5 +157,61 @@ class Learner:
                     weights[name] = tensor
                 case ["optimiser", index, name]:
                     state.setdefault(int(index), {})[name] = tensor
-        self.model.load_state_dict(weights)
+        for model in self.models:
+            model.load_state_dict(picked(weights, model.config.channels))
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+
+
+def _groups(models: list[HiddenWaves], decay: float) -> list[dict[str, Any]]:
+    """The weights that all the models share, and then each one's own. Only matrices decay."""
+    shared = set.intersection(*(set(model.parameters()) for model in models))
+    owners = [[weight for weight in models[0].parameters() if weight in shared]]
+    owners += [[weight for weight in each.parameters() if weight not in shared] for each in models]
+    linear = {
+        weight
+        for model in models
+        if model.config.encoder == model.config.decoder == "pyramid"
+        for layer in (*model.encoder.children(), model.pooling, *model.decoder.children())
+        if not isinstance(layer, Blocks)
+        for weight in layer.parameters()
+    }
+    groups = defaultdict(list)
+    for owner, weights in enumerate(owners):
+        for weight in weights:
+            groups[owner, weight.ndim <= 1, weight in linear].append(weight)
+    return [
+        {
+            "params": weights,
+            "weight_decay": 0 if flat else decay,
+            "share": LINEAR_SHARE if slow else 1,
+        }
+        for (_, flat, slow), weights in sorted(groups.items())
+    ]
+
+
+class _Graph:
+    """A forward and backward pass on CUDA, whose thousand small launches are replayed as one."""
+
+    def __init__(self, backward: Callable[[Tensor], Tensor], crops: Tensor, model: nn.Module):
+        self.crops, self.graph = crops.clone(), torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
+            with torch.cuda.stream(stream):
+                for _ in range(2):
+                    backward(self.crops)
+                    model.zero_grad()
+            # The loader's thread may pin memory meanwhile.
+            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
+                self.result = backward(self.crops)
+        finally:
+            torch.backends.cudnn.benchmark = before
+        self.gradients = {weight: weight.grad for weight in model.parameters()}
+
+    def replay(self, crops: Tensor) -> Tensor:
+        self.crops.copy_(crops)
+        self.graph.replay()
+        for weight, gradient in self.gradients.items():
+            weight.grad = gradient
+        return self.result.clone()

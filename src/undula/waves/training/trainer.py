@@ -1,10 +1,11 @@
 """The training run: steps, validation and checkpoints."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +21,26 @@ from undula.waves import pretrained
 from undula.waves.config import ModelConfig, Resources, TrainingConfig
 from undula.waves.model import HiddenWaves
 from undula.waves.photos import Photos
-from undula.waves.pixels import capped_psnr, centre_square, from_bytes, to_bytes
+from undula.waves.pixels import centre_square, from_bytes
+from undula.waves.sizes import share_convolutions
 from undula.waves.training import checkpoint
 from undula.waves.training.batches import Batches, split
 from undula.waves.training.checkpoint import CHECKPOINT, Checkpoint, Record, Validation
+from undula.waves.training.first_weights import start_as_dct
 from undula.waves.training.learner import Learner, learning_rate
+from undula.waves.training.objective import scored
 
+UNCHECKED_STEPS = 50
+"""Reading a step's result waits for the device, so so many are read together."""
+SAMPLE_PIXELS = 1 << 21
+"""From which the first weights are found."""
 SAMPLE_PHOTOS = 6
 OUTPUTS = (pretrained.WEIGHTS, pretrained.CONFIG, *checkpoint.PROGRESS)
 UNFINISHED = "unfinished"
 """The folder in which a run that replaces a model works, so that the model outlives a Ctrl-C."""
 
 Observer = Callable[[Record, int], None]
-"""Told the record and the run's length in steps: at the start, and after every step."""
+"""Told the record and the run's expected steps: at the start, and after every step."""
 
 
 @dataclass(frozen=True)
@@ -58,27 +66,32 @@ def train(
     training: TrainingConfig,
     resources: Resources | None = None,
     *,
+    start: HiddenWaves | Sequence[HiddenWaves] = (),
     force: bool = False,
     observer: Observer | None = None,
 ) -> TrainingResult:
     """Train on the images at `data`, keeping in `folder` the model that validates best.
 
     A run that `folder` already holds is resumed, unless `force` starts it again. A model that is
-    there stays until the run that replaces it has ended.
+    there stays until the run that replaces it has ended. With `start`, a model of this
+    configuration or one for each of the sizes, the run begins from their weights.
     """
     resources = resources or Resources()
+    start = [start] if isinstance(start, HiddenWaves) else start
     with joining(choose_device(resources.device)) as processes, ExitStack() as claims:
-        run = _Run(Photos(data), folder, model, training, resources, processes)
+        run = _Run(Photos(data), folder, model, training, resources, processes, start)
         run.begin(force, claims)
-        run.finish(observer if observer and processes.leads else lambda record, steps: None)
+        cuda = [processes.device] if processes.device.type == "cuda" else []
+        with torch.random.fork_rng(cuda):
+            run.finish(observer if observer and processes.leads else lambda record, steps: None)
         if run.folder != folder:
             run.move_to(folder)
     best, side = run.record.best, model.image_side
     return TrainingResult(
         psnr=best.psnr,
         best_step=best.step,
-        steps=run.steps,
-        parameters=sum(weight.numel() for weight in run.model.parameters()),
+        steps=run.record.step,
+        parameters=sum(weight.numel() for weight in run.learner.objective.parameters()),
         latent_size=model.latent_size(side, side),
         images=len(run.photos),
         held_out=len(run.held_out),
@@ -96,6 +109,7 @@ class _Run:
         training: TrainingConfig,
         resources: Resources,
         processes: Processes,
+        start: Sequence[HiddenWaves],
     ) -> None:
         self.photos, self.folder, self.training = photos, folder, training
         self.resources, self.processes = resources, processes
@@ -106,10 +120,26 @@ class _Run:
         self.steps = training.steps or math.ceil(training.epochs * epoch_steps)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(training.seed)
-            self.model = HiddenWaves(model).to(processes.device, torch.float32)
-        self.model.recompute = resources.recompute
-        self.learner = Learner(self.model, training, processes, resources.micro_batch)
+            sizes = [replace(model, channels=model.channels >> n) for n in range(training.sizes)]
+            self.models = [HiddenWaves(each).to(processes.device, torch.float32) for each in sizes]
+        share_convolutions(self.models)
+        if start:
+            if [each.config for each in start] != sizes:
+                raise UndulaError(
+                    "A run from a model keeps its architecture; "
+                    "leave out the settings that change it."
+                )
+            for own, given in zip(self.models, start, strict=True):
+                own.load_state_dict(given.state_dict())
+        elif model.encoder == model.decoder == "pyramid":
+            side = model.patch * math.ceil(128 / model.patch)
+            first = replace(training, graphics=0), side, range(math.ceil(SAMPLE_PIXELS / side**2))
+            crops = from_bytes(Batches(photos, learning, *first)[0].crops.numpy())
+            for each in self.models:
+                start_as_dct(each, crops.to(processes.device))
+        self.learner = Learner(self.models, training, resources, processes)
         settings: dict[str, Any] = asdict(model) | asdict(training)
+        settings["start"] = start[0].fingerprint()[:12] if start else None
         settings["precision"] = str(self.learner.precision).removeprefix("torch.")
         settings["data"] = photos.fingerprint()
         self.record = Record(settings, skipped=dict(photos.skipped))
@@ -157,46 +187,89 @@ class _Run:
             self.folder.rmdir()
 
     def finish(self, observer: Observer) -> None:
-        record, count = self.record, self.training.validations
-        validations = {math.ceil(self.steps * (index + 1) / count) for index in range(count)}
-        remaining, workers = range(record.step, self.steps), self.resources.workers
-        loader = DataLoader(self.batches, batch_size=None, sampler=remaining, num_workers=workers)
-        observer(record, self.steps)
-        began = time.monotonic() - record.seconds
+        record, training, device = self.record, self.training, self.processes.device
+        loader = DataLoader(
+            self.batches,
+            batch_size=None,
+            sampler=range(record.step, self.steps or sys.maxsize),
+            num_workers=self.resources.workers,
+            pin_memory=device.type == "cuda",
+        )
+        observer(record, self._expected_steps())
+        done, length = self._progress()
+        if done >= length:
+            return
+        resumed, clock, waiting = record.step, time.monotonic(), []
         for batch in loader:
-            rate = learning_rate(self.training, record.step, self.steps)
-            record.psnr_sum += self.learner.step(from_bytes(batch.crops), rate)
+            torch.manual_seed(hash((training.seed, record.step, self.processes.rank)))
+            rate = learning_rate(training, done, length)
+            waiting.append(self.learner.step(batch.crops, record.step % training.sizes, rate))
             record.skipped |= batch.skipped
             record.step += 1
-            record.seconds = time.monotonic() - began
-            if record.step in validations:
+            # Each size's first step also compiles, and would take the time of the warm-up.
+            before, clock = clock, time.monotonic()
+            record.seconds += (clock - before) * (record.step > resumed + training.sizes)
+            earlier, done = done, min(self._progress()[0], length)
+            due = done * training.validations // length > earlier * training.validations // length
+            saves = due or record.step % self.resources.checkpoint_every == 0
+            if saves or len(waiting) == UNCHECKED_STEPS:
+                record.psnr_sum += float(torch.stack(waiting).sum())
+                waiting.clear()
+                if math.isnan(record.psnr_sum):
+                    raise UndulaError(
+                        "Training diverged; start again with a lower --learning-rate."
+                    )
+            if due:
                 self._validate()
-            if record.step in validations or record.step % self.resources.checkpoint_every == 0:
+            if saves:
                 self._save()
-            observer(record, self.steps)
+            observer(record, self._expected_steps())
+            if done == length:
+                return
+
+    def _progress(self) -> tuple[int, int]:
+        """How much of the run is done, and its length: in steps, or the leader's milliseconds."""
+        if self.steps:
+            return self.record.step, self.steps
+        self.record.seconds = self.processes.from_leader(self.record.seconds)
+        return int(1000 * self.record.seconds), math.ceil(1000 * self.training.time)
+
+    def _expected_steps(self) -> int:
+        share = min(self.record.seconds / (self.training.time or 1), 1)
+        return self.steps or math.ceil(max(self.record.step, 1) / max(share, 1e-6))
 
     def _validate(self) -> None:
-        """Score the held-out photos, each process its share, and save the model if it is best."""
+        """Score the held-out photos, each process its share, and save the models if best."""
         record, processes = self.record, self.processes
-        self.model.eval()
-        scores, pairs = [], list[tuple[np.ndarray, np.ndarray]]()
+        self.learner.objective.eval()
+        total, pairs = np.zeros(1), list[tuple[np.ndarray, np.ndarray]]()
         for index in self.held_out[processes.rank :: processes.count]:
             photo = self.photos.get(int(index))
             assert photo is not None, "split() holds out only photos that it has read"
-            original = centre_square(photo, self.model.config.image_side)
-            with torch.no_grad():
-                rebuilt = to_bytes(self.model(from_bytes(original)[None].to(processes.device))[0])
-            scores.append(capped_psnr(original, rebuilt))
+            original = centre_square(photo, self.models[0].config.image_side)
+            scores, rebuilt = zip(*(scored(model, original) for model in self.models), strict=True)
+            total = total + np.ravel(scores)
             if len(pairs) < SAMPLE_PHOTOS:
-                pairs.append((original, rebuilt))
+                pairs.append((original, rebuilt[0]))
         steps = record.step - (record.history[-1].step if record.history else 0)
-        psnr = sum(processes.gather(sum(scores))) / len(self.held_out)
-        record.history.append(Validation(record.step, record.psnr_sum / steps, psnr))
+        parts = sum(processes.gather(total), np.zeros(1)) / len(self.held_out)
+        found = Validation(
+            record.step, record.psnr_sum / steps, parts.mean().item(), parts.tolist()
+        )
+        record.history.append(found)
         record.psnr_sum = 0.0
         if processes.leads:
-            if record.best.step == record.step:
-                self.model.save_pretrained(self.folder, force=True)
+            if record.best is found:
+                self._save_models()
             checkpoint.write_progress(self.folder, record, np.stack(pairs, axis=1))
+
+    def _save_models(self) -> None:
+        weights, channels = self.learner.weights(), [model.config.channels for model in self.models]
+        if self.training.half:
+            weights = {
+                name: w.half() if w.is_floating_point() else w for name, w in weights.items()
+            }
+        pretrained.save(self.folder, self.models[0].config, weights, channels, force=True)
 
     def _save(self) -> None:
         for skipped in self.processes.gather(self.record.skipped):
