@@ -14,7 +14,7 @@ def parse_bounds(given: Any) -> float | str:
     """
     try:
         if isinstance(given, str):
-            pairs: Any = [part.rpartition("=")[::2] for part in given.split(",")]
+            pairs: Any = split_bounds(given)
         elif isinstance(given, Mapping):
             pairs = list(given.items())
         elif isinstance(given, Iterable) and getattr(given, "shape", None) != ():
@@ -34,11 +34,16 @@ def parse_bounds(given: Any) -> float | str:
     return bounds.get("", ",".join(f"{name}={bound}" for name, bound in sorted(bounds.items())))
 
 
+def split_bounds(bounds: float | str) -> list[tuple[str, str]]:
+    """Each name and its bound. One for all channels has an empty name."""
+    return [part.rpartition("=")[::2] for part in str(bounds).split(",")]
+
+
 def resolve_bounds(
     bounds: float | str, ranges: Sequence[float], names: Sequence[str] = ()
 ) -> list[float]:
     """What `parse_bounds` gave, as one bound for each channel in that channel's units."""
-    pairs = [part.rpartition("=")[::2] for part in str(bounds).split(",")]
+    pairs = split_bounds(bounds)
     numbers = [str(number) for number in range(len(ranges))]
     texts = [pairs[0][1]] * len(ranges)
     if pairs[0][0]:

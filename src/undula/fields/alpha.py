@@ -12,8 +12,8 @@ from undula.signals.windows import BLOCK_VALUES, Block, Samples
 FREE, CLEAR, OPAQUE = 0, 1, 2
 
 
-def _opaque(dtype: np.dtype) -> float:
-    return np.iinfo(dtype).max if dtype.kind in "iu" else 1
+def opaque(dtype: np.dtype) -> int:
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class AlphaPins:
         for top in range(0, shape[0], rows):
             band = (slice(top, top + rows), *(slice(None) for _ in shape[1:]))
             alpha = samples[band][..., -1]
-            states = (alpha == 0) * CLEAR + (alpha == _opaque(alpha.dtype)) * OPAQUE
+            states = (alpha == 0) * CLEAR + (alpha == opaque(alpha.dtype)) * OPAQUE
             states = (states if measured is None else states * measured[band]).ravel()
             starts = np.flatnonzero(np.diff(states, prepend=-1))
             runs.append(4 * np.diff(starts, append=len(states)) + states[starts])
@@ -61,7 +61,7 @@ class AlphaPins:
             )
             states = below * (below == above)
         alpha[states == CLEAR] = 0
-        alpha[states == OPAQUE] = _opaque(alpha.dtype)
+        alpha[states == OPAQUE] = opaque(alpha.dtype)
 
     def _band(self, shape: tuple[int, ...], rows: slice) -> np.ndarray:
         first, stop = (row * math.prod(shape[1:]) for row in (rows.start, rows.stop))

@@ -13,7 +13,6 @@ from undula.fields.kept import nearest
 from undula.fields.model import Contents, Model
 from undula.fields.orders import Orders
 from undula.fields.surface_files import SURFACE_SUFFIXES, export_surface
-from undula.fields.tiling import Tiling
 from undula.geometry.extraction import Surface, surface_of_grid
 from undula.geometry.mesh import Mesh
 from undula.geometry.voxels import Voxels
@@ -60,8 +59,7 @@ class Labels(Model):
         return self.labels.reshape(len(self.labels), -1)[self.choices[at]]
 
     def contents(self) -> Contents:
-        header = {"tiling": Tiling.whole(self.choices.shape).to_json()}
-        return header, {"labels": self.labels, "choices": self.choices}
+        return {}, {"labels": self.labels, "choices": self.choices}
 
     @classmethod
     def read(cls, container: Container, description: Description) -> Self:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from undula.config import FitOptions
+from undula.config.bounds import split_bounds
 from undula.config.sizes import SLACK
 from undula.errors import UndulaError, explaining
 from undula.fields.dataset import Dataset
@@ -54,10 +55,10 @@ class DatasetInput:
         with open_dataset(source, options.variable) as tree:
             if not tree.variables:
                 raise UndulaError("The dataset holds no arrays; give one that has some.")
-            self.fingerprint = self._survey(tree)
+            self.fingerprint = self._scan(tree)
             self.bounds = _bounds(tree, options)
 
-    def _survey(self, tree: Tree) -> str:
+    def _scan(self, tree: Tree) -> str:
         digest = hashlib.sha256()
         about = [[vars(group) for group in tree.groups.values()], list(tree.groups), tree.encoding]
         about += [
@@ -224,8 +225,7 @@ def _bounds(tree: Tree, options: FitOptions) -> dict[str, float | str]:
     if options.max_error is None:
         return {}
     found: dict[str, float | str] = {}
-    pairs = [part.rpartition("=")[::2] for part in str(options.max_error).split(",")]
-    for name, text in sorted(pairs, key=lambda pair: len(pair[0])):
+    for name, text in sorted(split_bounds(options.max_error), key=lambda pair: len(pair[0])):
         for path in named(tree.variables, name, "max_error") if name else tree.data:
             packing = Packing(tree.variables[path])  # Only whole numbers are unpacked.
             unit = 1 if packing.levels else abs(packing.slope)

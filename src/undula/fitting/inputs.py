@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from undula.fields.scenes.scene import Scene
     from undula.fitting.scattered import PointInput
     from undula.fitting.shapes.inputs import ShapeInput
-    from undula.processes import Processes
+    from undula.runtime.processes import Processes
 
 Source: TypeAlias = Any
 """A path, an array, a tensor or a mesh."""

@@ -23,7 +23,7 @@ from undula.signals.windows import Block, Windowed, is_large
 
 _UNITS = {1: "m", 2: "mm", 3: "um"}  # By the low three bits of xyzt_units.
 _WIDER = {"bool": "uint8", "float16": "float32"}  # For the dtypes that NIfTI lacks.
-_ALIGNED, _MILLIMETRE, _SECOND = 2, 2, 8
+_ALIGNED = 2
 _LABEL_INTENTS = (1002, 1003)  # NIFTI_INTENT_LABEL and NIFTI_INTENT_NEURONAME.
 _NIFTI1_SIDE = 32_767
 
@@ -139,7 +139,7 @@ def _place(header: Any, description: Description, grid: Grid) -> None:
         spacing[:space] *= MILLIMETRES.get(unit or "", 1)
         affine = np.diag([*spacing[:space], *[1] * (4 - space)])
         timed = description.time_axes and "spacing" in description.metadata and spacing[3] > 0
-        units = _MILLIMETRE * bool(unit) + _SECOND * bool(timed)
+        units = scans.MILLIMETRE * bool(unit) + scans.SECOND * bool(timed)
         source = {"sform": affine, "sform_code": _ALIGNED, "xyzt_units": units}
         source["intent_code"] = _LABEL_INTENTS[0] if description.metadata.get("labels") else 0
 

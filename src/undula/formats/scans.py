@@ -9,7 +9,9 @@ from undula.signals.signal import Description, Grid, Signal
 
 LPS = np.diag([-1.0, -1, 1, 1])
 """Between DICOM's left-posterior-superior space and NIfTI's right-anterior-superior, either way."""
-_SCANNER, _MILLIMETRE, _SECOND = 1, 2, 8
+MILLIMETRE, SECOND = 2, 8
+"""In NIfTI's xyzt_units."""
+_SCANNER = 1
 _LABEL, _VECTOR = 1002, 1007
 COLOUR_DATATYPES = {3: 128, 4: 2304}
 """NIfTI's, by the number of channels."""
@@ -35,7 +37,7 @@ def scan(
         "datatype": COLOUR_DATATYPES[channels] if colour else data_type_codes[samples.dtype],
         "sform": affine.tolist(),
         "sform_code": _SCANNER,
-        "xyzt_units": _MILLIMETRE * millimetres + _SECOND * bool(interval),
+        "xyzt_units": MILLIMETRE * millimetres + SECOND * bool(interval),
         "intent_code": _LABEL
         if metadata.get("labels")
         else _VECTOR * (channels > 1 and not colour),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from undula.export.viewer.page import Spec
+from undula.fields.alpha import opaque
 from undula.formats.pictures import has_alpha, icc_of
 from undula.signals import Description
 
@@ -110,10 +111,6 @@ def views_of(
             view(f"Imaginary{of}", "value", imaginary),
         ]
     return views
-
-
-def opaque(dtype: np.dtype) -> int:
-    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
 
 
 def _probes(values: np.ndarray, spacing: list[float]) -> tuple[np.ndarray, np.ndarray]:

@@ -7,9 +7,10 @@ import numpy as np
 from undula.errors import UndulaError
 from undula.export.viewer import functions
 from undula.export.viewer.axes import layout_of
-from undula.export.viewer.channels import is_picture, opaque, views_of
+from undula.export.viewer.channels import is_picture, views_of
 from undula.export.viewer.functions import Units, marks_table, table
 from undula.export.viewer.page import Spec
+from undula.fields.alpha import opaque
 from undula.fields.field import Field
 from undula.fields.grids import format_shape
 from undula.fields.labels import Labels
