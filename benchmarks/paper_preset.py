@@ -16,7 +16,7 @@ from torch import nn
 import undula
 from undula.config import FitOptions
 from undula.fitting.driver import Status
-from undula.fitting.inputs import read_signal, start_fit
+from undula.fitting.inputs import read_signal, start_networks
 from undula.fitting.problem import Problem
 from undula.fitting.statistics import Statistics
 from undula.nn import FKAN
@@ -26,7 +26,7 @@ def quality(image: Path, epochs: list[int]) -> None:
     """One run. The rate follows the 500-epoch schedule, so a stop on the way is a shorter run."""
     options = FitOptions(preset="paper", epochs=max(epochs))
     problem = Problem.pose(Statistics.take(read_signal(image)), options)
-    fit = start_fit(problem, options)
+    fit = start_networks(problem, options)
 
     def report(status: Status) -> None:
         if status.epochs in epochs:
