@@ -1,4 +1,4 @@
-"""Every feature, from Python and from the command line, on an input and on one ten times larger.
+"""Features, from Python and from the command line, on an input and on one ten times larger.
 
     python benchmarks/features.py DATA [--scale 0.1] [--only picture shape]
 

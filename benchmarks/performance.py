@@ -1,6 +1,6 @@
 """Measure every table and plot of docs/performance.md, and write them into the page.
 
-    pip install '.[benchmarks]'
+    pip install '.[all]'
     python benchmarks/performance.py DATA
 
 Run this on an idle machine, under Linux or macOS. Single results go to stderr as JSON.
@@ -41,7 +41,7 @@ PARTS = {
         machine,
         *(science.at_equal_psnr, science.at_equal_bound, science.lossless),
         *(rates.photos, rates.default, kodak.upscale, queries.points),
-        *(rates.networks, kodak.equal, rates.meshes),
+        *(rates.networks, kodak.equal),
         *(scaling.kernel, features.features, kodak.start_up, scaling.large_signals),
     )
 }

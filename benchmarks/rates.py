@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from harness import IMAGES, each, kodak, pixels, round_trip, saved_fit, table
+from harness import IMAGES, each, kodak, pixels, round_trip, table
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 from PIL import Image
@@ -20,8 +20,6 @@ from undula.fitting.inputs import open_input
 from undula.fitting.series.fit import SeriesFit
 from undula.fitting.series.runner import ChunkRunner
 from undula.fitting.sizing import file_size
-from undula.formats.meshes import read_shape
-from undula.shapes import Mesh, score
 
 Curve = list[tuple[float, float]]
 """Sizes, and the quality at each."""
@@ -57,23 +55,21 @@ def size_at(curve: Curve, quality: float) -> float:
     return float(np.exp(np.interp(quality, qualities, np.log(sizes), np.nan, np.nan)))
 
 
-def plot(name: str, panels: dict[str, dict[str, Curve]], x: str, y: str) -> None:
-    print(json.dumps(panels), file=sys.stderr)
-    figure = Figure(figsize=(5.5 * len(panels), 4), layout="constrained")
-    for axes, (title, curves) in zip(
-        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
-    ):
-        for label, curve in curves.items():
-            axes.semilogx(*np.transpose(sorted(curve)), "o-", label=label, markersize=4)
-        axes.set(title=title, xlabel=x, ylabel=y)
-        axes.xaxis.set(
-            major_locator=LogLocator(subs=(1, 2, 5)),
-            major_formatter=FormatStrFormatter("%g"),
-            minor_formatter=NullFormatter(),
-        )
-        axes.grid(alpha=0.3)
-        axes.legend()
-    figure.savefig(IMAGES / name, dpi=110)
+def plot(curves: dict[str, Curve]) -> None:
+    print(json.dumps(curves), file=sys.stderr)
+    figure = Figure(figsize=(5.5, 4), layout="constrained")
+    axes = figure.subplots()
+    for label, curve in curves.items():
+        axes.semilogx(*np.transpose(sorted(curve)), "o-", label=label, markersize=4)
+    axes.set(title="Kodak photographs", xlabel="bits a pixel", ylabel="PSNR (dB)")
+    axes.xaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 5)),
+        major_formatter=FormatStrFormatter("%g"),
+        minor_formatter=NullFormatter(),
+    )
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(IMAGES / "rates-photos.png", dpi=110)
 
 
 def _photo(path: Path) -> dict:
@@ -88,7 +84,7 @@ def photos(args: Namespace) -> str:
     c, names = each(_photo, kodak(args.data)), ["Undula", *CODECS]
     means = {key: column.mean(0) for key, column in c.items()}
     curves = {name: list(zip(RATES, means[name].tolist(), strict=True)) for name in names}
-    plot("rates-photos.png", {"Kodak photographs": curves}, "bits a pixel", "PSNR (dB)")
+    plot(curves)
     rows = [
         (
             rate,
@@ -145,35 +141,3 @@ def networks(args: Namespace) -> str:
         alone = [round_trip(array, 1, psnr=goal, series=on)["bytes"] for on in (True, False)]
         rows.append((name, goal, *(f"{size:,}" for size in (*alone, min(sizes)))))
     return table(["Data", "PSNR (dB)", "Series", "Networks", "Both"], rows)
-
-
-def meshes(args: Namespace) -> str:
-    import DracoPy
-
-    rows, panels = [], {}
-    for name in ("armadillo", "dragon"):
-        mesh = read_shape(path := args.data / "meshes" / f"{name}.obj")
-        fits = {goal: saved_fit(path, iou=goal) for goal in (0.995, 0.998, 0.999)}
-        curves = panels[name] = {
-            "Undula": [(f["bytes"] / 1000, field.report["iou"]) for field, f in fits.values()],
-            "Draco": [],
-        }
-        for bits in (8, 9, 10, 11, 12):
-            data = DracoPy.encode(*mesh, quantization_bits=bits, compression_level=10)
-            decoded = DracoPy.decode(data)
-            other = Mesh(decoded.points.astype(float), decoded.faces.astype(np.int64))
-            curves["Draco"].append((len(data) / 1000, score(mesh, other)["iou"]))
-        for (size, iou), (goal, (_, figures)) in zip(curves["Undula"], fits.items(), strict=True):
-            theirs = f"{size_at(curves['Draco'], iou):.0f}".replace("nan", "")
-            rows.append(
-                (
-                    f"{name}, {path.stat().st_size / 1e6:.1f} MB",
-                    goal,
-                    f"{iou:.4f}",
-                    f"{size:.0f}",
-                    theirs,
-                    f"{figures['seconds']:.0f}",
-                )
-            )
-    plot("rates-meshes.png", panels, "kB", "IoU")
-    return table(["OBJ file", "`--iou`", "IoU", "Undula (kB)", "Draco (kB)", "Training (s)"], rows)
