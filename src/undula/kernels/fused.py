@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import float32, float64, from_dtype, int32, int64, uint8
+from numba import float32, float64, from_dtype, int32, int64, none, uint8
 
 from undula.kernels import passes, rounding, soap
 from undula.kernels.compiling import compile_kernel
@@ -51,7 +51,7 @@ def evaluate(network: Network, weights: np.ndarray, points: Points) -> np.ndarra
         out[:] = weights
         return out
     space, gains = _one_pass(network, points, training=False)
-    evaluator()(space.layers, weights, *points, gains, out)
+    evaluator()(space.layers, weights, *points, gains, out, None)
     return out
 
 
@@ -198,41 +198,20 @@ def trainer() -> Any:
 @cache
 def evaluator() -> Any:
     """The compiled forward pass. Call it before starting a clock or a thread."""
-
-    def run(
-        layers: Any,
-        weights: np.ndarray,
-        rows: np.ndarray,
-        lanes: np.ndarray,
-        gains: np.ndarray,
-        out: np.ndarray,
-    ) -> None:
-        split, axes = len(rows), len(rows) + len(lanes)
-        _enter(layers, axes, weights)
-        row_picks = np.empty(layers[-1].output.columns, np.int32)
-        lane_picks = np.empty(layers[axes - 1].output.columns, np.int32)
-        for first_lane in range(0, out.shape[1], len(lane_picks)):
-            _pick(lane_picks, first_lane, out.shape[1])
-            passes.fill_bases(layers, split, lanes, lane_picks, gains)
-            for first_row in range(0, out.shape[0], len(row_picks)):
-                _pick(row_picks, first_row, out.shape[0])
-                passes.fill_bases(layers, np.int64(0), rows, row_picks, gains)
-                passes.forward(layers, axes, split)
-                for component in range(out.shape[2]):
-                    values = row(layers[-2].output, component)
-                    for i in range(len(row_picks)):
-                        for j in range(len(lane_picks)):
-                            value = values[i * len(lane_picks) + j]
-                            out[row_picks[i], lane_picks[j], component] = value
-
-    return compile_kernel(
-        "rendering", run, _LAYERS, _WEIGHTS, _TABLE, _TABLE, _TABLE, float32[:, :, ::1]
-    )
+    return _compile_pass("rendering", none)
 
 
 @cache
 def differentiator() -> Any:
     """The compiled forward and backward passes. Call it before starting a clock or a thread."""
+    return _compile_pass("gradient", _LIST)
+
+
+def _compile_pass(what: str, type_of_sums: Any) -> Any:
+    """With no `sums`, it fills `table` with the outputs. Else `table` is the gradient by them.
+
+    Numba compiles only the branch that the type of `sums` selects.
+    """
 
     def run(
         layers: Any,
@@ -240,30 +219,39 @@ def differentiator() -> Any:
         rows: np.ndarray,
         lanes: np.ndarray,
         gains: np.ndarray,
-        given: np.ndarray,
-        sums: np.ndarray,
+        table: np.ndarray,
+        sums: np.ndarray | None,
     ) -> None:
         split, axes = len(rows), len(rows) + len(lanes)
         _enter(layers, axes, weights)
         row_picks = np.empty(layers[-1].output.columns, np.int32)
         lane_picks = np.empty(layers[axes - 1].output.columns, np.int32)
-        for first_lane in range(0, given.shape[1], len(lane_picks)):
-            _pick(lane_picks, first_lane, given.shape[1])
+        for first_lane in range(0, table.shape[1], len(lane_picks)):
+            _pick(lane_picks, first_lane, table.shape[1])
             passes.fill_bases(layers, split, lanes, lane_picks, gains)
-            for first_row in range(0, given.shape[0], len(row_picks)):
-                _pick(row_picks, first_row, given.shape[0])
+            for first_row in range(0, table.shape[0], len(row_picks)):
+                _pick(row_picks, first_row, table.shape[0])
                 passes.fill_bases(layers, np.int64(0), rows, row_picks, gains)
                 passes.forward(layers, axes, split)
-                part = given[first_row:, first_lane:]
-                passes.take_gradient(layers[-2].output, part, len(row_picks), len(lane_picks))
-                passes.backward(layers, axes)
-                at = 0
-                for index in range(len(layers) - 1):
-                    matrix = layers[index].gradient
-                    for i in range(matrix.rows):
-                        for j in range(matrix.columns):
-                            sums[at + j] += row(matrix, i)[j]
-                        at += matrix.columns
+                if sums is None:
+                    for component in range(table.shape[2]):
+                        values = row(layers[-2].output, component)
+                        for i in range(len(row_picks)):
+                            for j in range(len(lane_picks)):
+                                value = values[i * len(lane_picks) + j]
+                                table[row_picks[i], lane_picks[j], component] = value
+                else:
+                    part = table[first_row:, first_lane:]
+                    passes.take_gradient(layers[-2].output, part, len(row_picks), len(lane_picks))
+                    passes.backward(layers, axes)
+                    at = 0
+                    for index in range(len(layers) - 1):
+                        matrix = layers[index].gradient
+                        for i in range(matrix.rows):
+                            for j in range(matrix.columns):
+                                sums[at + j] += row(matrix, i)[j]
+                            at += matrix.columns
 
-    arguments = _LAYERS, _WEIGHTS, _TABLE, _TABLE, _TABLE, float32[:, :, ::1], _LIST
-    return compile_kernel("gradient", run, *arguments)
+    run.__qualname__ = what  # Each has its own files in the cache.
+    arguments = _LAYERS, _WEIGHTS, _TABLE, _TABLE, _TABLE, float32[:, :, ::1], type_of_sums
+    return compile_kernel(what, run, *arguments)
