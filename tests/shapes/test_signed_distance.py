@@ -53,6 +53,20 @@ def test_the_gradient_is_that_of_the_distance(ball_field):
     assert field.distance_and_gradient(points)[:, 1:] == pytest.approx(differences / 2e-6, abs=1e-4)
 
 
+def test_the_distance_is_the_same_alone_in_a_crowd_and_with_its_gradient(ball_field):
+    field, radii = ball_field.numpy(), np.geomspace(0.1, 1e4, 20_000)[:, None]
+    points = CENTRE + radii * directions(20_000)
+    found = field.distance(points)
+    assert np.array_equal(found, field.distance_and_gradient(points)[:, 0])
+    assert np.array_equal(found[::500], [field.distance(point) for point in points[::500]])
+
+
+def test_the_distance_has_no_step_between_bricks_or_levels(ball_field):
+    radii = np.linspace(0.5, 12, 4000)
+    found = ball_field.numpy().distance(CENTRE + radii[:, None] * directions(30)[:, None])
+    assert np.diff(found) / np.diff(radii) == pytest.approx(1, abs=0.1)
+
+
 def test_autograd_gives_the_normal_and_the_curvature(ball_field):
     ways = torch.tensor(directions(200))
     points = (torch.tensor(CENTRE) + 3 * ways).requires_grad_()

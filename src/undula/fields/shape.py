@@ -105,7 +105,7 @@ class ShapeField(Field, kind="shape"):
 
     def distance(self, points: Any) -> np.ndarray:
         """(...): from the surface, in the source's units, negative inside. It holds anywhere."""
-        return self.distance_and_gradient(points)[..., 0].copy()
+        return self._distances(points, 1)[..., 0]
 
     def normal(self, points: Any) -> np.ndarray:
         """(..., 3): the distance's gradient at unit length. On the surface, it faces outward."""
@@ -114,11 +114,14 @@ class ShapeField(Field, kind="shape"):
 
     def distance_and_gradient(self, points: Any) -> np.ndarray:
         """(..., 4), in one pass. The first call derives the distances from the stored surface."""
+        return self._distances(points, 4)
+
+    def _distances(self, points: Any, columns: int) -> np.ndarray:
         points, grid = self._real(points), self.grid
         if self.model not in _DISTANCES:
             _DISTANCES[self.model] = SignedDistance(Sampler(self.frame, self.model), grid.shape)
-        found = _DISTANCES[self.model](points.reshape(-1, 3), np.array(grid.origin), grid.step[0])
-        return found.reshape(*points.shape[:-1], 4)
+        found = _DISTANCES[self.model](points.reshape(-1, 3), grid, columns)
+        return found.reshape(*points.shape[:-1], columns)
 
     def colour(self, points: Any) -> np.ndarray | None:
         """(..., 3): sRGB from 0 to 1 at points of the surface, or None if the source had none."""

@@ -18,7 +18,8 @@ from undula.fields.bricks import Bricks
 from undula.fields.distances import SIDE, Sampler
 from undula.fields.rendering import default_threads, in_parallel
 from undula.geometry.voxels import Voxels
-from undula.kernels.distances import blend
+from undula.kernels.distances import MARGIN, WIDE, add_aprons, blend
+from undula.signals import Grid
 
 DEPTHS, FAR_DEPTH = (6, 7, 8, 10, 12), 18
 """How far each level reaches, in its nodes; and those with at most 32 nodes along the box."""
@@ -39,6 +40,7 @@ class SignedDistance:
             shape, zip(corners, (cells for cells, _ in blocks), strict=True)
         )
         discs = np.concatenate([found for _, found in blocks])
+        del blocks
         if not len(discs):
             raise UndulaError("The shape is empty, so it has no distance; fit it for longer.")
         self._centre, plans, gap = np.subtract(shape, 1) / 2, [], 1
@@ -58,25 +60,26 @@ class SignedDistance:
             counts = [math.ceil((size / spacing + 2 * deep + 1) / 8) for size in shape]
             grid = counts, spacing, -deep * spacing, float(deep), aside
             bricks = Bricks.of_distances(discs[:, :3], discs[:, 3:], voxels, *grid)
-            return bricks, float(spacing), -deep * spacing, _fade(deep)
+            fade = _fade(deep)
+            return _with_aprons(bricks, fade[1] + MARGIN), float(spacing), -deep * spacing, fade
 
         self._levels = in_parallel(build, plans, threads)
 
-    def __call__(self, points: np.ndarray, origin: np.ndarray, step: float) -> np.ndarray:
-        """(n, 4): the distance and its gradient, in units where cell i is `origin + step * i`."""
-        out = np.empty((len(points), 4))
+    def __call__(self, points: np.ndarray, grid: Grid, columns: int) -> np.ndarray:
+        """(n, 1 or 4): the distance and perhaps its gradient, in the units that place `grid`."""
+        out, origin, step = np.empty((len(points), columns)), np.array(grid.origin), grid.step[0]
 
         def fill(cut: slice) -> None:
             cells = scaled(points[cut].copy(), np.full(3, 1 / step), -origin / step)
-            out[cut] = self._query(cells)
-            scaled(out[cut], np.array([-step, -1, -1, -1]), np.zeros(4))
+            self._query(cells, out[cut])
+            scaled(out[cut], np.array([-step, -1, -1, -1][:columns]), np.zeros(columns))
 
         cuts = [slice(start, start + CHUNK) for start in range(0, len(points), CHUNK)]
         in_parallel(fill, cuts, default_threads())
         return out
 
     @np.errstate(invalid="ignore")
-    def _query(self, cells: np.ndarray) -> np.ndarray:
+    def _query(self, cells: np.ndarray, out: np.ndarray) -> None:
         """Positive inside. Past the last level, it is that at a sphere, less the way there."""
         far = np.empty(0, int)
         if not -self._radius / 2 < cells.min() <= cells.max() < self._radius / 2:
@@ -85,20 +88,29 @@ class SignedDistance:
             lengths = lengths[far, None]
             ways = (cells[far] - self._centre) / lengths
             cells[far] = self._centre + self._radius * np.nan_to_num(ways)
-        state, active = np.zeros((count := len(cells), 8)), np.tile(np.arange(len(cells)), (2, 1))
-        state[:, 4] = 1
-        for bricks, *level in self._levels:
-            if not (count := blend(bricks[:], cells, *level, (state, active, count))):
+        weights, lists = np.zeros(out.shape), np.tile(np.arange(count := len(cells)), (3, 1))
+        out[:], weights[:, 0] = 0, 1
+        for grid, *level in self._levels:
+            if not (count := blend(grid, cells, *level, (out, weights, lists, count))):
                 break
         if len(far):
-            across = state[far, 1:4] - ways * np.vecdot(state[far, 1:4], ways)[:, None]
-            state[far, :1] -= lengths - self._radius
-            state[far, 1:4] = across * self._radius / lengths - ways
-        return state[:, :4]
+            out[far, :1] -= lengths - self._radius
+        if len(far) and out.shape[1] > 1:
+            across = out[far, 1:] - ways * np.vecdot(out[far, 1:], ways)[:, None]
+            out[far, 1:] = across * self._radius / lengths - ways
 
 
 def _fade(deep: int) -> tuple[float, float]:
     return deep - SPARE - deep / 4, float(deep - SPARE)
+
+
+def _with_aprons(bricks: Bricks, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """A grid of the bricks that come within `reach` of the surface. The rest share row 0."""
+    kept = (np.abs(bricks.values).min((1, 2, 3)) <= reach)[bricks.rows]
+    places = np.ascontiguousarray(np.argwhere(kept))
+    values = np.full((1 + len(places), WIDE, WIDE, WIDE), np.inf, np.float32)
+    add_aprons(bricks[:], places, values[1:])
+    return kept * kept.cumsum(dtype=np.int32).reshape(kept.shape), values
 
 
 def _scan(

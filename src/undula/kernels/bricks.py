@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from undula.kernels.compiling import entry_point
-from undula.kernels.simd import inlined, pointer, prefetch, routine
+from undula.kernels.simd import inlined, pointer, routine
 
 SIDE, VOLUME = 8, 512
 LOW, HIGH = 0, 1
@@ -92,15 +92,6 @@ def _cube(grid: Any, x: int, y: int, z: int) -> Any:
 
 
 @inlined
-def prefetch_cube(grid: Any, x: int, y: int, z: int) -> None:
-    ys, zs = _three(grid[0], 1, y), _three(grid[0], 2, z)
-    for plane in _three(grid[0], 0, x):
-        for line in ys:
-            prefetch(pointer(grid[1]), _joined(grid[0], plane, line, zs[0]))
-            prefetch(pointer(grid[1]), _joined(grid[0], plane, line, zs[2]))
-
-
-@inlined
 def _over_plane(plane: Any, v: Any, w: Any) -> float:
     return _dot((_dot(plane[0], w), _dot(plane[1], w), _dot(plane[2], w)), v)
 
@@ -112,14 +103,20 @@ def _over_cube(cube: Any, u: Any, v: Any, w: Any) -> float:
 
 
 @inlined
-def value_and_slopes(grid: Any, point: Any) -> Any:
-    (x, u), (y, v), (z, w) = _nearest(point[0]), _nearest(point[1]), _nearest(point[2])
-    cube, a, b, c = _cube(grid, x, y, z), _basis(u, 0), _basis(v, 0), _basis(w, 0)
+def jet(cube: Any, u: float, v: float, w: float) -> Any:
+    """The value and the slopes, at an offset from the middle one of 27 coefficients."""
+    a, b, c = _basis(u, 0), _basis(v, 0), _basis(w, 0)
     return _over_cube(cube, a, b, c), (
         _over_cube(cube, _basis(u, 1), b, c),
         _over_cube(cube, a, _basis(v, 1), c),
         _over_cube(cube, a, b, _basis(w, 1)),
     )
+
+
+@inlined
+def value_and_slopes(grid: Any, point: Any) -> Any:
+    (x, u), (y, v), (z, w) = _nearest(point[0]), _nearest(point[1]), _nearest(point[2])
+    return jet(_cube(grid, x, y, z), u, v, w)
 
 
 @inlined

@@ -4,17 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from undula.kernels.bricks import (
-    HIGH,
-    LOW,
-    VOLUME,
-    address,
-    nearest_node,
-    prefetch_cube,
-    value_and_slopes,
-)
+from undula.kernels.bricks import HIGH, LOW, VOLUME, copy_window, jet
 from undula.kernels.compiling import entry_point
-from undula.kernels.simd import inlined, pointer
+from undula.kernels.simd import inlined, pointer, prefetch
+
+WIDE = 10
+"""The side of a brick with its apron, which repeats one layer of its neighbours' nodes."""
+MARGIN = 0.9
+"""In nodes: the most by which a distance differs from that of the nearest node."""
 
 
 @inlined
@@ -84,50 +81,82 @@ def sign_roots(grid: Any, voxels: Any, spacing: int, first: int, doubt: float) -
             brick[m] = root if (brick[m] > 0 if root < doubt else inside) else -root
 
 
+@entry_point
+def add_aprons(grid: Any, places: Any, out: Any) -> None:
+    """Copy the bricks at `places` with their aprons, so that a query reads only one."""
+    for n in range(len(places)):
+        x, y, z = 8 * places[n, 0] - 1, 8 * places[n, 1] - 1, 8 * places[n, 2] - 1
+        copy_window(grid, x, y, z, np.int64(WIDE), pointer(out[n]))
+
+
 @inlined
 def _located(points: Any, n: int, first: int, scale: float) -> Any:
     x, y, z = points[3 * n] - first, points[3 * n + 1] - first, points[3 * n + 2] - first
     return x * scale, y * scale, z * scale
 
 
+@inlined
+def _address(index: Any, point: Any) -> int:
+    """Of the nearest node, in bricks with aprons."""
+    brick = within = 0
+    for axis in range(3):
+        node = int(min(max(0.0, point[axis] + 0.5), 8 * index.shape[axis] - 1.0))
+        brick, within = brick * index.shape[axis] + (node >> 3), within * WIDE + (node & 7) + 1
+    return pointer(index)[brick] * WIDE**3 + within
+
+
+@inlined
+def _line(values: Any, at: int) -> Any:
+    return values[at - 1], values[at], values[at + 1]
+
+
+@inlined
+def _plane(values: Any, at: int) -> Any:
+    return _line(values, at - WIDE), _line(values, at), _line(values, at + WIDE)
+
+
+@inlined
+def _offset(position: float) -> float:
+    return position - np.floor(position + 0.5)
+
+
 @entry_point
 def blend(grid: Any, points: Any, spacing: float, first: int, fade: Any, work: Any) -> int:
-    """Add one level of distances to some points' `state`, and keep those that want a coarser one.
+    """Add one level of distances to some points' `sums`, and keep those that want a coarser one.
 
-    A row has the distance so far with its gradient, then the weight that is left with its gradient.
+    Rows of `sums`, and of the `weights` that are left, have a value and perhaps its gradient.
     This level's weight falls to zero where its value, in nodes, goes through the range `fade`.
     """
     (start, end), steepness = fade, 1 / (fade[1] - fade[0])
-    (states, lists, count), scale, left, found = work, 1 / spacing, 0, 0
-    values, flat, active, near = (
-        pointer(grid[1]),
-        pointer(points),
-        pointer(lists[0]),
-        pointer(lists[1]),
-    )
-    for place in range(count):  # Without a branch, so that the loads overlap.
-        n = active[left] = near[found] = active[place]
-        x, y, z = nearest_node(_located(flat, n, first, scale))
-        reached = address(grid[0], x, y, z) >= 2 * VOLUME
-        left, found = left + (not reached), found + reached
+    (sums, weights, lists, count), scale, left, found = work, 1 / spacing, 0, 0
+    active, near, addresses = pointer(lists[0]), pointer(lists[1]), pointer(lists[2])
+    values, flat, columns = pointer(grid[1]), pointer(points), sums.shape[1]
+    # In loops as short as these, the cache misses of many points overlap. As one, it is far slower.
+    for place in range(count):
+        addresses[place] = _address(grid[0], _located(flat, active[place], first, scale))
+    for place in range(count):
+        near[place] = abs(values[addresses[place]]) <= end + MARGIN
+    for place in range(count):
+        reached, near[found], addresses[found] = near[place], active[place], addresses[place]
+        found += reached
     for place in range(found):
-        x, y, z = nearest_node(_located(flat, near[min(place + 6, found - 1)], first, scale))
-        prefetch_cube(grid, x, y, z)
-        n = active[left] = near[place]
-        point, state = _located(flat, n, first, scale), pointer(states[n])
-        x, y, z = nearest_node(point)
-        if abs(values[address(grid[0], x, y, z)]) > end + 0.9:
-            left += 1
-            continue
-        (value, slopes), weight = value_and_slopes(grid, point), state[4]
+        n, at, ahead = near[place], addresses[place], addresses[min(place + 8, found - 1)]
+        for i in range(9):  # In each plane, its first node, its middle one and its last.
+            prefetch(values, ahead + (i // 3 - 1) * WIDE**2 + (i % 3 - 1) * (WIDE + 1))
+        cube = _plane(values, at - WIDE**2), _plane(values, at), _plane(values, at + WIDE**2)
+        x, y, z = _located(flat, n, first, scale)
+        value, slopes = jet(cube, _offset(x), _offset(y), _offset(z))
+        out, weight = pointer(sums[n]), pointer(weights[n])
         t = min(max((abs(value) - start) * steepness, 0.0), 1.0)
-        passed, rate = t * t * (3 - 2 * t), np.copysign(6 * t * (1 - t) * steepness * scale, value)
-        for axis in range(3):
-            before = state[5 + axis]
-            state[5 + axis] = after = before * passed + weight * rate * slopes[axis]
-            state[1 + axis] += (before - after) * value * spacing + weight * (1 - passed) * slopes[
-                axis
-            ]
-        state[0], state[4] = state[0] + weight * (1 - passed) * value * spacing, weight * passed
-        left += t > 0
+        passed, whole, distance = t * t * (3 - 2 * t), weight[0], value * spacing
+        if columns > 1:
+            rate = np.copysign(6 * t * (1 - t) * steepness * scale, value)
+            for axis in range(3):
+                before, slope = weight[1 + axis], whole * slopes[axis]
+                weight[1 + axis] = after = before * passed + rate * slope
+                out[1 + axis] += (before - after) * distance + (1 - passed) * slope
+        out[0], weight[0] = out[0] + whole * (1 - passed) * distance, whole * passed
+    for place in range(count):
+        n = active[left] = active[place]
+        left += pointer(weights)[columns * n] > 0
     return left
