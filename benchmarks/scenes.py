@@ -10,9 +10,11 @@ from pathlib import Path
 
 import numpy as np
 from harness import command, table, timed
+from PIL import Image
 
 import undula
 from undula.fields.metrics import psnr
+from undula.fields.scenes.scene import WHITE
 from undula.formats.scenes import Frame, held_out_frames, training_frames
 
 GOALS = {"lego": (300, "31 dB, 3 MB, 0.5 s"), "fox": (600, "25 dB")}
@@ -30,11 +32,6 @@ def with_held_out_views(source: Path, folder: Path) -> Path:
     return folder
 
 
-def over_white(frame: Frame) -> np.ndarray:
-    pixels = frame.photograph() / 255
-    return pixels[..., :3] * pixels[..., 3:] + 1 - pixels[..., 3:]
-
-
 def nearest_photograph(source: Path) -> float:
     """The PSNR of answering each held-out view with the training view that is nearest to it."""
     frames = training_frames(source)
@@ -45,8 +42,17 @@ def nearest_photograph(source: Path) -> float:
     scores = []
     for held in held_out_frames(source):
         nearest = frames[np.linalg.norm([place(f) - place(held) for f in frames], axis=1).argmin()]
-        scores.append(psnr(over_white(held), over_white(nearest), 1))
+        scores.append(psnr(held.over(WHITE), nearest.over(WHITE), 255))
     return float(np.mean(scores))
+
+
+def save_orbit(scene: undula.Scene, file: Path) -> None:
+    """Eight views over their inverse depth, in which a floater is a bright spot."""
+    cameras = scene.orbit(8)
+    nearness = np.nan_to_num(1 / np.hstack([scene.depth(camera) for camera in cameras]))
+    shades = (128 * nearness / np.median(nearness[nearness > 0])).clip(0, 255).astype(np.uint8)
+    views = np.hstack([scene.render(camera, scene.background or WHITE) for camera in cameras])
+    Image.fromarray(np.vstack([views, np.dstack([shades] * 3)])).save(file)
 
 
 def measure(source: Path, seconds: float, folder: Path) -> list[str]:
@@ -56,6 +62,7 @@ def measure(source: Path, seconds: float, folder: Path) -> list[str]:
     cameras = scene.read_cameras(source / "transforms_test.json")
     _, rendering = timed(lambda: [scene.render(camera) for camera in cameras])
     command("render", file, "-o", file.with_suffix(".mp4"))
+    save_orbit(scene, file.with_suffix(".png"))
     return [
         f"{fit['wall']:.0f} s",
         f"{scores['psnr']:.2f} dB",

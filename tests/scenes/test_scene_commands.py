@@ -10,7 +10,15 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 import undula
+from undula.fitting.scenes import fit as fitting
+from undula.fitting.scenes.rounding import Rounder
 from undula.formats.scenes import read_cameras
+
+
+@pytest.fixture(autouse=True)
+def few_probes(monkeypatch):
+    """On so small a scene, measuring every pixel would take as long as the training."""
+    monkeypatch.setattr(fitting, "PROBES", 4096)
 
 
 def over(pixels, behind=255):
@@ -32,6 +40,13 @@ def test_held_out_views_are_rendered_and_scored(ball, fitted, cli, tmp_path):
     assert [view["name"] for view in result["views"]] == ["test/r_0", "test/r_1", "test/r_2"]
     assert result["psnr"] == pytest.approx(np.mean(scores), abs=0.15)
     assert min(scores) > 32
+
+
+def test_scoring_views_that_were_trained_on_says_so(ball, fitted, caplog):
+    undula.score(ball.folder, fitted)
+    assert not any("held out" in text for text in caplog.messages)
+    undula.score(ball.folder / "transforms_train.json", fitted)
+    assert "30 of the 30 views are not held out" in caplog.text
 
 
 def test_depth_is_along_the_axis_in_the_poses_units(ball, fitted, cli, tmp_path):
@@ -130,6 +145,24 @@ def test_ctrl_c_saves_the_scene_so_far(ball, tmp_path, after):
         undula.fit(ball.folder, output=tmp_path / "a.und", epochs=12, progress=progress)
     assert undula.open(tmp_path / "a.und").report["interrupted"]
     assert undula.score(ball.folder, caught.value.field)["psnr"] > (22 if after else 5)
+
+
+def test_ctrl_c_while_rounding_a_timed_fit_saves_it(ball, tmp_path, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.setattr(fitting, "Rounder", Rounder)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fitting, "Rounder", interrupt)
+    seen = []
+    with pytest.raises(undula.Interrupted):
+        undula.fit(ball.folder, output=tmp_path / "a.und", time=1e-6, progress=seen.append)
+    assert [status.done for status in seen] == [1]
+    assert undula.open(tmp_path / "a.und").report["interrupted"]
+
+
+def test_an_array_for_a_mask_is_refused(ball):
+    with pytest.raises(undula.UndulaError, match="mask does not apply"):
+        undula.fit(ball.folder, mask=np.ones((32, 40)))
 
 
 def test_requests_that_do_not_suit_a_scene_are_refused(ball, fitted, cli, tmp_path):

@@ -100,17 +100,15 @@ def _of_photographs(scene: Scene, reference: Source) -> Spec:
     """Some of the reference's, the held-out ones if it has any, with the scene's views of them."""
     if not scenes.is_scene(reference):
         raise UndulaError("A scene's reference is its folder, or a transforms file; give one.")
-    held_out = not Path(reference).is_dir() or (Path(reference) / scenes.HELD_OUT).is_file()
-    frames = (scenes.held_out_frames if held_out else scenes.training_frames)(Path(reference))
-    shape, behind = frames[0].photograph().shape[:2], np.array(scene.background or WHITE)
+    frames = scenes.held_out_frames(Path(reference)) or scenes.training_frames(Path(reference))
+    shape, behind = frames[0].photograph().shape[:2], scene.background or WHITE
     count = min(PHOTOGRAPHS, len(frames), max(PHOTOGRAPHS_VALUES // (3 * math.prod(shape)), 1))
     check_size(9 * count * math.prod(shape))
     names, truths, views = [], [], []
     for frame in (frames[n * len(frames) // count] for n in range(count)):
-        if (pixels := frame.photograph()).shape[:2] == shape:
-            camera, alpha = frame.camera(shape), pixels[..., 3:] / 255
-            truths.append(np.rint(pixels[..., :3] * alpha + 255 * behind * (1 - alpha)))
-            views.append(scene.render(camera, behind.tolist()))
+        if (pixels := frame.over(behind)).shape[:2] == shape:
+            truths.append(np.rint(pixels))
+            views.append(scene.render(camera := frame.camera(shape), behind))
             names.append(camera.name)
     description = Description("image", (len(names), *shape), 3, 3, "uint8", time_axes=(0,))
     rendered, truth = (Signal(np.array(each, np.uint8), description) for each in (views, truths))

@@ -46,9 +46,10 @@ class Lens(NamedTuple):
             gain, slope = 1 + sum(terms), self._slope(square)
             du = x * gain + 2 * self.p1 * x * y + self.p2 * (square + 2 * x * x) - u
             dv = y * gain + 2 * self.p2 * x * y + self.p1 * (square + 2 * y * y) - v
-            x, y = x - du / slope, y - dv / slope
-            if max(np.abs(du).max(), np.abs(dv).max()) < 1e-4:
+            # Each ray stops by itself, so that it does not depend on the others in its batch.
+            if not (going := np.maximum(np.abs(du), np.abs(dv)) > 2e-6).any():
                 break
+            x, y = x - going * du / slope, y - going * dv / slope
         z = np.ones_like(x)
         if np.any(self.is_fisheye):  # The radius is then the angle from the axis.
             angle = np.hypot(x, y)

@@ -48,7 +48,7 @@ class SceneInput:
     """Posed photographs, read and checked against the options."""
 
     def __init__(self, source: Any, mask: Any, options: FitOptions) -> None:
-        given = options.recipe() | ({} if mask is None else {"mask": mask})
+        given = options.recipe() | ({} if mask is None else {"mask": True})
         if other := [name for name in given if name not in OPTIONS and given[name] != "cpu"]:
             raise UndulaError(
                 f"{other[0]} does not apply to a scene; give time, epochs or size instead."
@@ -70,7 +70,7 @@ class SceneInput:
                 scene = self._finish(trainer, interrupted=False)
             except KeyboardInterrupt:
                 raise Interrupted(self._finish(trainer, interrupted=True)) from None
-        for frame, excess in self.photographs.misfits():
+        for frame, excess in self.photographs.outliers():
             _log.warning(f"{frame} fits {excess:.0f} dB worse than most; check its pose and image.")
         return scene
 
@@ -82,10 +82,8 @@ class SceneInput:
             start, done = time.perf_counter(), 0.0
             while done < 1:
                 apart.submit(self._advance, trainer, done, most, pool.map).result()
-                self._seconds, psnr = (
-                    time.perf_counter() - start,
-                    decibels(1, self.photographs.error),
-                )
+                self._seconds = time.perf_counter() - start
+                psnr = decibels(1, self.photographs.error)
                 done = min(max(trainer.rays / self.rays, self._seconds / seconds), 1.0)
                 progress(Status(done, self._seconds, self._epochs(trainer), psnr))
 

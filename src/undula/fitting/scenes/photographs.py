@@ -1,8 +1,10 @@
 """A scene's training set: its photographs' pixels as rays, drawn more often where they are hard."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -18,20 +20,25 @@ MOST_PIXELS = 1 << 27
 """Larger sets are scaled down: a CPU could not visit each pixel once."""
 RUN = 8
 """Pixels in a row that share an estimate of their error."""
-EVEN = 0.3
-"""The odds that every pixel has, beside those from its error, which average 1."""
+UNIFORM = 0.3
+"""The importance that every pixel has, beside that from its error, which averages 1."""
 CORRECTION = 0.7
-"""At 1, weights would undo the odds. A little less leaves some emphasis on hard pixels."""
+"""At 1, weights would undo the importance. A little less leaves some emphasis on hard pixels."""
 FEW = 0.2
 """A share of the cameras."""
-ALONE = 0.5
-"""The share of pixels that are clear or plain, about a subject that stands alone."""
+ALONE, ALONE_EDGES = 0.5, 0.8
+"""The shares of all pixels, and of those on the edges, that are clear or plain about a subject
+that stands alone. Ground under a clear sky reaches the edges, and few cameras see each part."""
+OPAQUE = 0.999
+"""The mean alpha above which the photographs count as having none."""
 AMONG = 0.35
 """Of the cameras' distance from the subject. What is nearer to one of them is among them."""
-MISFIT = 10
+OUTLIER = 10
 """In decibels below the median frame. Views that are merely hard stay well within it."""
 FAR = 100
 """Times the cameras' usual distance from their middle. A camera beyond it was posed wrongly."""
+
+_log = logging.getLogger("undula")
 
 
 class Rays(NamedTuple):
@@ -54,11 +61,14 @@ class Photographs:
             raise UndulaError(
                 f"The images of {frames[0].file} are all clear or masked; give others."
             )
-        self.alpha = bool(self.pixels[:, 3].min() < 255)
-        self.backdrop = None if self.alpha else _backdrop(images)
+        self.alpha = bool(self.pixels[:, 3].mean(where=self.measured) < 255 * OPAQUE)
+        edges = np.concatenate([edge for image in images for edge in _edges(image)])
+        self.backdrop = None if self.alpha else _backdrop(edges)
         """The plain colour behind the subject, if it has one, as renderings often do."""
         self.frames, self.sky = frames, not self.alpha and self.backdrop is None
         """Whether every ray ends on something, however far."""
+        self.alone = self._empty(self.pixels[::7]) > ALONE and self._empty(edges) > ALONE_EDGES
+        self._check_axes()
         self._poses = np.array([camera.pose[:3] for camera in self.cameras])
         self._lenses = np.array([camera.lens for camera in self.cameras], float)
         digest = hashlib.sha256()
@@ -69,6 +79,24 @@ class Photographs:
         self.error = 0.1
         """The mean squared error lately, over all pixels alike."""
         self.reweigh()
+
+    def _empty(self, pixels: np.ndarray) -> float:
+        """The share that are clear, or show the backdrop."""
+        plain = self.backdrop is not None and _matches(pixels, 255 * self.backdrop)
+        return float(np.mean((pixels[:, 3] == 0) | plain))
+
+    def _check_axes(self) -> None:
+        """Poses in OpenCV's axes are valid rotations, of cameras with their backs to the subject.
+        So are those of a room that is seen from its middle, but no subject stands alone in that."""
+        turned = [replace(each, pose=each.pose * [1, -1, -1, 1]) for each in self.cameras]
+        if _face_one_subject(turned) and not _face_one_subject(self.cameras):
+            text = (
+                f"The cameras of {self.frames[0].file} all look outwards; if its poses have "
+                "OpenCV's axes, negate each transform_matrix's second and third columns."
+            )
+            if self.alone:
+                raise UndulaError(text)
+            _log.warning(text)
 
     @property
     def background(self) -> list[float] | None:
@@ -83,14 +111,11 @@ class Photographs:
 
         So they may not if the subject stands alone, nor among cameras that all face a subject.
         """
-        cameras, some = self.cameras[:: len(self.cameras) // 100 + 1], self.pixels[::7]
-        if np.mean([camera.may_see(self.centre, np.zeros(())) for camera in cameras]) < 1 - FEW:
+        if not _face_one_subject(self.cameras):
             return np.ones(centres.shape[:-1], bool)
+        cameras = self.cameras[:: len(self.cameras) // 100 + 1]
         seen = sum(camera.may_see(centres, radii) for camera in cameras) > FEW * len(cameras)
-        empty = some[:, 3] == 0
-        if self.backdrop is not None:
-            empty = np.abs(some[:, :3] - 255 * self.backdrop).max(1) <= 2
-        if empty.mean() > ALONE:
+        if self.alone:
             return np.asarray(seen)
         apart = (np.linalg.norm(centres - camera.position, axis=-1) for camera in cameras)
         return seen | (reduce(np.minimum, apart) > AMONG * self.radius)
@@ -106,16 +131,18 @@ class Photographs:
         targets[:, :3] *= targets[:, 3:]
         return Rays(poses[..., 3], directions, targets)
 
-    def draw(self, lots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Pixels for lots from 0 to 1, and the weights that make up for how often each is drawn."""
-        runs = self._sums.searchsorted(places := lots * self._sums[-1])
-        within = (RUN * (self._sums[runs] - places) / self._odds[runs]).astype(int)
+    def draw(self, quantiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pixels at quantiles from 0 to 1, and weights that make up for their importance."""
+        runs = self._sums.searchsorted(places := quantiles * self._sums[-1])
+        within = (RUN * (self._sums[runs] - places) / self._importance[runs]).astype(int)
         pixels = (runs * RUN + within.clip(0, RUN - 1)).clip(None, len(self.pixels) - 1)
-        return pixels, self.measured[pixels] * self._odds[runs] ** -CORRECTION
+        return pixels, self.measured[pixels] * self._importance[runs] ** -CORRECTION
 
     def note(self, pixels: np.ndarray, errors: np.ndarray) -> None:
         known, errors = self._errors[runs := pixels // RUN], errors * self.measured[pixels]
-        self.error += (float(np.average(errors, weights=1 / self._odds[runs])) - self.error) * 0.1
+        self.error += (
+            float(np.average(errors, weights=1 / self._importance[runs])) - self.error
+        ) * 0.1
         self._errors[runs] = np.where(np.isnan(known), errors, known + (errors - known) * 0.4)
 
     def reweigh(self) -> None:
@@ -123,16 +150,16 @@ class Photographs:
         roots = np.sqrt(self._errors)
         known = ~np.isnan(roots)
         mean = roots[known].mean() + 1e-6 if known.any() else 1
-        odds = np.where(known, roots / mean, 1).clip(None, 8) + EVEN
-        self._odds = odds / odds.mean()
-        self._sums = self._odds.cumsum(dtype=np.float64)
+        importance = np.where(known, roots / mean, 1).clip(None, 8) + UNIFORM
+        self._importance = importance / importance.mean()
+        self._sums = self._importance.cumsum(dtype=np.float64)
 
-    def misfits(self) -> list[tuple[Frame, float]]:
+    def outliers(self) -> list[tuple[Frame, float]]:
         """The frames that the others contradict, and by how many decibels each fits worse."""
         runs = np.split(self._errors, self.starts[1:-1] // RUN)
         errors = np.array([np.nansum(own) / max(np.isfinite(own).sum(), 1) for own in runs]) + 1e-5
         excesses = 10 * np.log10(errors / np.median(errors))
-        return [(self.frames[n], excesses[n]) for n in np.flatnonzero(excesses > MISFIT).tolist()]
+        return [(self.frames[n], excesses[n]) for n in np.flatnonzero(excesses > OUTLIER).tolist()]
 
 
 def _read(frame: Frame, most: float) -> tuple[Camera, np.ndarray, np.ndarray]:
@@ -155,10 +182,19 @@ def _check_positions(frames: Sequence[Frame], cameras: Sequence[Camera]) -> None
         )
 
 
-def _backdrop(images: Sequence[np.ndarray]) -> np.ndarray | None:
-    edges = [
-        edge for image in images for edge in (*image[[0, -1]], *image[:, [0, -1]].swapaxes(0, 1))
-    ]
-    colours = np.concatenate(edges)[:, :3]
-    usual = np.median(colours, 0)
-    return usual / 255 if (np.abs(colours - usual).max(1) <= 2).mean() > 0.6 else None
+def _face_one_subject(cameras: Sequence[Camera]) -> bool:
+    centre, _ = focus(cameras)
+    return bool(np.mean([each.may_see(centre, np.zeros(())) for each in cameras]) >= 1 - FEW)
+
+
+def _edges(image: np.ndarray) -> tuple[np.ndarray, ...]:
+    return image[0], image[-1], image[:, 0], image[:, -1]
+
+
+def _matches(pixels: np.ndarray, colour: np.ndarray) -> np.ndarray:
+    return np.abs(pixels[:, :3] - colour).max(1) <= 2
+
+
+def _backdrop(edges: np.ndarray) -> np.ndarray | None:
+    usual = np.median(edges[:, :3], 0)
+    return usual / 255 if _matches(edges, usual).mean() > 0.6 else None

@@ -31,11 +31,11 @@ class Rounder:
             costs.append(by_row * by_column * np.einsum("nii->n", left, dtype=float))
         known = np.array(costs) > 0
         usual = np.median(np.array(costs)[known]) if known.any() else 1
-        self.spacings = np.where(known, np.array(costs) / usual, 1) ** -0.5
+        self.relative_sizes = np.where(known, np.array(costs) / usual, 1) ** -0.5
         """(layers, tiles): step sizes that cost the same for each weight, about 1."""
 
     def round(self, fineness: float) -> Rounded:
-        sizes = (fineness * self.spacings).clip(FINEST, max(COARSEST, fineness))
+        sizes = (fineness * self.relative_sizes).clip(FINEST, max(COARSEST, fineness))
         exponents = nearest_exponents(sizes)
         layers = zip(self.matrices, step_sizes(exponents), self.feedback, strict=True)
         parts = [_round(matrix / size[:, None, None], *own) for matrix, size, own in layers]

@@ -103,17 +103,17 @@ class Trainer:
     def _trace(self, count: int, terms: Terms, each: Map) -> tuple[np.ndarray, np.ndarray]:
         """Of new rays, the samples that now have gradients, and their cells."""
         volume, photographs, threads = self.volume, self.photographs, len(self.tracers)
-        lots, pixels = (np.arange(count) + self.random.random(count)) / count, np.empty(count, int)
+        quantiles = (np.arange(count) + self.random.random(count)) / count
         offsets, behind = self.random.random(count), self.random.random((count, 3), np.float32)
         # Over a random background, only the right opacity gives the right colour.
         if photographs.backdrop is not None:
             behind[:] = photographs.backdrop
-        slopes = np.empty((count, 7), np.float32)
+        pixels, slopes = np.empty(count, int), np.empty((count, 7), np.float32)
         cuts = np.linspace(0, count, threads + 1).astype(int)
 
         def trace(n: int) -> tuple[np.ndarray, np.ndarray] | None:
             part, tracer = slice(cuts[n], cuts[n + 1]), self.tracers[n]
-            pixels[part], weights = photographs.draw(lots[part])
+            pixels[part], weights = photographs.draw(quantiles[part])
             origins, directions, targets = photographs.rays(pixels[part])
             rays, own = volume.rays(origins, directions, offsets[part]), slopes[part]
             if (found := tracer.attempt(volume, rays, self.radius)) is None:
@@ -193,21 +193,30 @@ class Trainer:
         networks.restrict(self.volume, new, octants[new])
 
     def _rearrange(self, octree: Octree, sources: np.ndarray) -> None:
-        def picked(floats: np.ndarray) -> np.ndarray:
-            return floats.take(sources, 0, aligned_zeros(len(sources), floats.shape[1]), "clip")
-
-        self.volume = replace(self.volume, octree=octree, weights=picked(self.volume.weights))
-        self.states, self.tallies = picked(self.states), self.tallies[sources]
+        self.volume = replace(
+            self.volume, octree=octree, weights=_take(self.volume.weights, sources)
+        )
+        self.states, self.tallies = _take(self.states, sources), self.tallies[sources]
         self.marks, self.allowed = self.marks.take(sources, 1), self.allowed[sources]
 
     def result(self) -> tuple[Volume, list[tuple[np.ndarray, np.ndarray]]]:
-        """The tiles that show something, and for each layer SOAP's left and right covariances."""
+        """The tiles that show something, and for each layer SOAP's left and right covariances.
+
+        It changes nothing, so it can be called again after Ctrl-C.
+        """
+        volume, shown = self.volume, np.arange(len(self.states))
         if self.marks.any():
-            octree, shown = self.volume.octree, self.marks.any((0, 2, 3, 4))
-            octree = replace(octree, occupied=octree.occupied & self._near_marks())
-            self._rearrange(octree.only(shown), np.flatnonzero(shown))
+            shown = np.flatnonzero(self.marks.any((0, 2, 3, 4)))
+            octree = replace(volume.octree, occupied=volume.octree.occupied & self._near_marks())
+            volume = replace(volume, octree=octree.only(shown), weights=volume.weights[shown])
         matrices = unpadded(self.states, self.state_shapes, 4)
         left, right = (
             matrices[STATE.index(f"{side}_covariance") :: len(STATE)] for side in ("left", "right")
         )
-        return networks.without_gains(self.volume, list(zip(left, right, strict=True)))
+        return networks.without_gains(
+            volume, [(a[shown], b[shown]) for a, b in zip(left, right, strict=True)]
+        )
+
+
+def _take(floats: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return floats.take(rows, 0, aligned_zeros(len(rows), floats.shape[1]), "clip")
