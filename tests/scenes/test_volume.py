@@ -11,7 +11,7 @@ from undula.fitting.scenes import networks, trainer
 from undula.fitting.scenes.photographs import Photographs
 from undula.fitting.scenes.rounding import Rounder
 from undula.formats.scenes import training_frames
-from undula.kernels.radiance import ARC, STATE
+from undula.kernels.radiance import ARC, SEEN, STATE
 from undula.kernels.rays import Terms
 from undula.storage.packing import step_sizes
 
@@ -76,6 +76,19 @@ def test_a_split_keeps_the_function():
     for octant, shift in enumerate(np.ndindex(2, 2, 2)):
         expected = outputs(volume, 0, (u + shift) / 2) - np.log(2) * (np.arange(13) == 0)
         np.testing.assert_allclose(outputs(volume, 1 + octant, u), expected, atol=0.05)
+
+
+def test_finer_tiles_keep_out_of_the_corners_that_few_cameras_see(ball):
+    photographs = Photographs(training_frames(ball.folder), 1)
+    fit = trainer.Trainer(photographs, 0, 1)
+    fit.marks[0], fit.tallies[:, SEEN] = fit.allowed, 1
+    coarse = fit.allowed.sum()
+    fit.split(1000)
+    octree = fit.volume.octree
+    centres, sides = octree.cells()
+    expected = photographs.may_hold(centres, sides / 2).ravel()
+    assert not (octree.occupied.ravel() & ~expected).any()
+    assert 6 * coarse < octree.occupied.sum() == fit.allowed.sum() < 8 * coarse
 
 
 def test_gradients_match_finite_differences(ball, monkeypatch):

@@ -110,6 +110,7 @@ class Photographs:
         """Whether balls may hold something. What few cameras see can explain away anything.
 
         So they may not if the subject stands alone, nor among cameras that all face a subject.
+        With negative radii, it is whether they may do so throughout.
         """
         if not _face_one_subject(self.cameras):
             return np.ones(centres.shape[:-1], bool)
@@ -118,7 +119,7 @@ class Photographs:
         if self.alone:
             return np.asarray(seen)
         apart = (np.linalg.norm(centres - camera.position, axis=-1) for camera in cameras)
-        return seen | (reduce(np.minimum, apart) > AMONG * self.radius)
+        return seen | (reduce(np.minimum, apart) + np.minimum(radii, 0) > AMONG * self.radius)
 
     def rays(self, pixels: np.ndarray) -> Rays:
         frames = self.starts.searchsorted(pixels, "right") - 1

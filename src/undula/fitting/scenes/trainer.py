@@ -19,7 +19,7 @@ from undula.fitting.scenes.photographs import Photographs
 from undula.kernels import radiance
 from undula.kernels import rays as kernels
 from undula.kernels.radiance import COLUMNS, MISSED, RANGE, SEEN, STATE
-from undula.kernels.rays import DEPTH, OPACITY, Terms
+from undula.kernels.rays import CELLS, DEPTH, OPACITY, Terms
 
 RATE = 0.015
 TERMS = Terms(
@@ -47,9 +47,8 @@ class Trainer:
         self.volume = volume = networks.fog(
             photographs.centre, photographs.radius, self.random, photographs.sky
         )
-        centres, sides = volume.octree.cells()
-        volume.octree.occupied.flat[:] = photographs.may_hold(centres, sides / 2).ravel()
         self.allowed = volume.octree.occupied.copy()
+        self._confine(np.arange(len(self.allowed)))
         self.radius = photographs.radius / volume.octree.side
         self.tracers = [Tracer(volume, GAINS) for _ in range(threads)]
         self._make_room(1 << 12)
@@ -65,6 +64,19 @@ class Trainer:
         """The cells that rays have seen something in, since the last pruning and the one before."""
         self.steps = self.rays = self._unpruned = 0
         self._samples_per_ray = 50.0
+
+    def _confine(self, tiles: np.ndarray) -> None:
+        """Empty these tiles' cells for good where the photographs allow nothing.
+
+        Each split does so anew. A coarse cell that many cameras see has corners that few do, and
+        finer tiles would grow floaters there.
+        """
+        octree, may_hold = self.volume.octree, self.photographs.may_hold
+        centres, sides = octree.only(tiles).cells()
+        doubtful = ~may_hold(centres.mean(1), -CELLS * sides[:, 0])
+        cells = may_hold(centres[doubtful], sides[doubtful] / 2)
+        self.allowed[tiles[doubtful]] &= cells.reshape(-1, *[CELLS] * 3)
+        octree.occupied[tiles] &= self.allowed[tiles]
 
     def _make_room(self, size: int) -> None:
         """For the samples of all threads in one array, so that any of them can train any tile."""
@@ -190,6 +202,7 @@ class Trainer:
         picks = np.arange(len(new)), octants[new]
         self.marks[1, new] = eighths(marked[sources[new]])[picks]
         self.allowed[new] = eighths(self.allowed[new])[picks]
+        self._confine(new)
         networks.restrict(self.volume, new, octants[new])
 
     def _rearrange(self, octree: Octree, sources: np.ndarray) -> None:
