@@ -94,7 +94,7 @@ def test_finer_tiles_keep_out_of_the_corners_that_few_cameras_see(ball):
 def test_gradients_match_finite_differences(ball, monkeypatch):
     photographs = Photographs(training_frames(ball.folder), 1)
     monkeypatch.setattr(trainer, "STEP_SAMPLES", 10**9)
-    monkeypatch.setattr(trainer, "MATTE", 0.0)
+    monkeypatch.setattr(trainer, "VIEW_DECAY", 0.0)
     fit, errors = trainer.Trainer(photographs, 0, 2), []
     fit.radius = 1e-9  # No sample is near enough to a camera for its gradient to be scaled.
     monkeypatch.setattr(photographs, "note", lambda _, own: errors.append(own.sum(dtype=float)))

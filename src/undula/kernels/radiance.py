@@ -1,4 +1,4 @@
-"""The FKANs of a scene's tiles, on samples that are grouped by tile. `fields.scene` has the rule.
+"""The FKANs of `fields.scenes.volume`, on samples that are grouped by tile.
 
 A workspace holds the activations of BATCH samples. Its weights and SOAP's state are pointed at one
 tile's after another, so nothing is copied. The three axes' harmonics are the rows of one matrix,
@@ -140,7 +140,7 @@ def shade(
 
 
 @routine
-def _backward(layers: Any, count: int, scales: np.ndarray, matte: float) -> None:
+def _backward(layers: Any, count: int, scales: np.ndarray, view_decay: float) -> None:
     """Add the staged samples' part to each layer's gradient."""
     staged, outputs = layers[-1].input, layers[-2].output
     for column in range(THICKNESS, WEIGHT + 1):
@@ -149,7 +149,7 @@ def _backward(layers: Any, count: int, scales: np.ndarray, matte: float) -> None
             slopes[i] = 0.0
     for i in range(0, count, LANES):
         store(row(outputs, 0), i, load(row(staged, THICKNESS), i) * scales[0])
-        cost = load(row(staged, WEIGHT), i) * matte
+        cost = load(row(staged, WEIGHT), i) * view_decay
         for channel in range(3):
             at, slope = 1 + 4 * channel, load(row(staged, COLOUR + channel), i)
             store(row(outputs, at), i, slope * scales[at])
@@ -193,13 +193,13 @@ def learn(
     starts: np.ndarray,
     tiles: np.ndarray,
     rate: float,
-    matte: float,
+    view_decay: float,
     least: int,
     orders: np.ndarray,
 ) -> None:
     """Add the samples' gradients to their tiles'. One that has gathered `least` takes a step.
 
-    The loss gains `matte` times half the squares of the directions' factors, by each one's weight.
+    The loss gains `view_decay` times half the squared factors of the direction, by sample weight.
     """
     for tile in tiles:
         _enter(layers, weights, tile)
@@ -208,7 +208,7 @@ def learn(
         for first in range(starts[tile], starts[tile + 1], BATCH):
             count = min(BATCH, starts[tile + 1] - first)
             _forward(layers, samples, order, first, count, gains)
-            _backward(layers, count, scales, matte)
+            _backward(layers, count, scales, view_decay)
             for i in range(first, first + count):
                 weight = samples[order[i], WEIGHT]
                 tally[SEEN] += weight

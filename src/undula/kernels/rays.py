@@ -1,4 +1,4 @@
-"""Rays through a scene's octree, whose root is the unit cube. `fields.scene` has the rule.
+"""Rays through a scene's octree, by the rule in `fields.scenes.volume`.
 
 All rays advance together, in rounds. In each they take a few more samples, the samples are grouped
 by tile so that the networks run on full vectors, and the rays that have become opaque drop out.
@@ -44,7 +44,7 @@ class Terms(NamedTuple):
 
     distortion: float
     """The factor on Mip-NeRF 360's loss, which draws a ray's weights together."""
-    crowding: float
+    occlusion: float
     """The cost of weight at the camera. It falls to nothing halfway to the subject."""
     remoteness: float
     """The cost of weight at infinity, from nothing at twice the subject's distance. A wall with
@@ -53,7 +53,7 @@ class Terms(NamedTuple):
     """Samples with less weight are trained by lot, and count the more for it."""
     visible: float
     """Samples with more weight mark their cells. So do the strongest on a ray that should end."""
-    revival: float
+    least_thickness: float
     """The least thickness that a sample counts as when it should grow. The gradient of a
     logarithm would vanish where the density has, and leave a hole for good."""
 
@@ -236,7 +236,7 @@ def differentiate(
     A row of `slopes` is the loss's gradient by the ray's colour and opacity, then the ray's weight
     in the loss, its squared error, and its photograph's opacity.
     """
-    distortion, crowding, remoteness, faint, visible, revival = terms
+    distortion, occlusion, remoteness, faint, visible, least_thickness = terms
     cells, previous, kept = links[0], links[1], links[2]
     count = 0
     for r in range(len(rays)):
@@ -252,7 +252,7 @@ def differentiate(
             spread = nearness * (seen[OPACITY] - 2 * behind) + 2 * moment - seen[MOMENT]
             behind, moment = behind + weight / 2, moment + weight / 2 * nearness
             by_weight = slope[OPACITY] + 2 * distortion * slope[4] * spread
-            by_weight += crowding * slope[4] * max(1 - 2 * sample[DISTANCE] / radius, 0.0)
+            by_weight += occlusion * slope[4] * max(1 - 2 * sample[DISTANCE] / radius, 0.0)
             by_weight += remoteness * slope[4] * max(3 * nearness - 2, 0.0)
             for channel in range(3):
                 by_weight += slope[channel] * sample[COLOUR + channel]
@@ -260,7 +260,7 @@ def differentiate(
                 marks[cells[i]] = 1
             lot += _GOLDEN - (lot + _GOLDEN >= 1)
             by_thickness = (sample[LIGHT] - weight) * by_weight - later
-            floor = revival * (by_thickness < 0)
+            floor = least_thickness * (by_thickness < 0)
             chance = min(max(weight, floor * sample[LIGHT]) / faint, 1.0)
             if chance > lot:
                 # Near a camera, a few cells fill the view and would explain it all by themselves.

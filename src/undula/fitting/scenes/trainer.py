@@ -23,9 +23,14 @@ from undula.kernels.rays import CELLS, DEPTH, OPACITY, Terms
 
 RATE = 0.015
 TERMS = Terms(
-    distortion=0.01, crowding=0.002, remoteness=0.002, faint=0.02, visible=0.015, revival=0.002
+    distortion=0.01,
+    occlusion=0.002,
+    remoteness=0.002,
+    faint=0.02,
+    visible=0.015,
+    least_thickness=0.002,
 )
-MATTE = 5e-5
+VIEW_DECAY = 5e-5
 """The cost of colour that changes with the view. Where few cameras look, nothing else bounds it."""
 TILE_SAMPLES, LEAST_SAMPLES = 80, 8000
 """That a batch aims to train on: for each tile, and in all."""
@@ -93,7 +98,7 @@ class Trainer:
         terms = TERMS._replace(
             distortion=TERMS.distortion * firm,
             visible=TERMS.visible * max(firm, 0.1),
-            revival=TERMS.revival * max(1 - done / 0.7, 0.0),
+            least_thickness=TERMS.least_thickness * max(1 - done / 0.7, 0.0),
         )
         wanted = max(TILE_SAMPLES * len(self.volume.weights), LEAST_SAMPLES)
         count = int(np.clip(wanted / self._samples_per_ray, 256, 1 << 17))
@@ -161,7 +166,7 @@ class Trainer:
         def learn(n: int) -> None:
             state = self.tracers[n].space.layers, weights, self.states, self.tallies, *GAINS
             tiles, orders = shares[n][counts[shares[n]] > 0], np.empty((2, 128), np.int64)
-            radiance.learn(*state, *batch, tiles, rate, MATTE, STEP_SAMPLES, orders)
+            radiance.learn(*state, *batch, tiles, rate, VIEW_DECAY, STEP_SAMPLES, orders)
 
         list(each(learn, range(threads)))
 
