@@ -2,7 +2,7 @@
 
     python benchmarks/waves_quality.py DATA [sizes] [codec] [tuning]
 
-DATA holds kodak/, photos/val and volumes/chris_PD.nii.gz. Time the codec on an idle machine.
+DATA holds kodak/, photos/ and volumes/chris_PD.nii.gz. Time the codec on an idle machine.
 """
 
 import argparse
@@ -24,10 +24,8 @@ from undula.waves.latent import LatentImage
 from undula.waves.photos import Photos
 from undula.waves.pixels import capped_psnr, centre_square, from_bytes, to_bytes
 
-MODELS = [("sizes-1", n) for n in (2048, 4096, 8192, 16384)] + [
-    ("whole-1", 4096),
-    ("small-1", 8192),
-]
+SIZES = 2048, 4096, 8192, 16384
+MODELS = [*(("sizes-1", n) for n in SIZES), ("whole-1", 4096), ("small-1", 8192)]
 RATES = 0.25, 0.5, 1, 2
 
 
@@ -44,12 +42,16 @@ def noise_cost(model: HiddenWaves, photos: Photos) -> float:
 
 
 def sizes(data: Path) -> str:
-    models = [(name, HiddenWaves.from_pretrained(name, latent_size=n)) for name, n in MODELS]
+    models = [(f"`{name}`", HiddenWaves.from_pretrained(name, latent_size=n)) for name, n in MODELS]
+    with tempfile.TemporaryDirectory() as folder:
+        flags = "--preset", "sizes", "--steps", 1, "--learning-rate", 0, "--validations", 1
+        command("waves", "train", data / "photos/train", "-o", folder, *flags)
+        models += [("untrained", HiddenWaves.from_pretrained(folder, latent_size=n)) for n in SIZES]
     sets = Photos([data / "photos/val"]), Photos([data / "kodak"])
     validation, squares = (evaluate(photos, models, with_baselines=False) for photos in sets)
     rows = [
         (
-            f"`{name}`",
+            name,
             f"{a.latent_size:,}",
             f"{a.psnr:.2f}",
             f"{a.ssim:.3f}",

@@ -69,11 +69,11 @@ def paper(data: Path, batch: int, recompute: bool, steps: int) -> None:
     crops = torch.from_numpy(np.stack([centre_square(photos.get(i), 256) for i in range(batch)]))
     torch.manual_seed(0)
     training, machine = replace(training, batch_size=batch), Processes(0, 1, crops.device)
-    learner = Learner([HiddenWaves(config)], training, Resources(recompute=recompute), machine)
+    learner = Learner(HiddenWaves(config), training, Resources(recompute=recompute), machine)
     scores = []
 
     def step() -> None:
-        scores.append(learner.step(crops, 0, learning_rate(training, 0, training.epochs)))
+        scores.append(learner.step(crops, learning_rate(training, 0, training.epochs)))
 
     each = statistics.median(seconds(step) for _ in range(steps)) / batch
     years = each * IMAGENET_IMAGES * training.epochs / (365.25 * 86400)

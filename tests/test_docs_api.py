@@ -38,7 +38,7 @@ CLASSES = {  # Each with the members that only Undula's own packages use.
     "A Hidden Waves model": (
         undula.waves.HiddenWaves,
         "evaluating recompute encoder pooling generator positions decoder quantiser entropy_model "
-        "initial_conditions unrounded restored",
+        "allocation offset initial_conditions within_budget allocated in_steps restored at_levels",
     ),
 }
 

@@ -50,6 +50,16 @@ def test_help_does_not_import_torch():
     assert "--map-size" in done.stdout
 
 
+def test_no_bundled_model_waits_for_the_import_of_a_compiler(photos):
+    script = (
+        "import sys, undula.cli\n"
+        "for flags in '', '--size 1kB', '--model small-1':\n"
+        "    assert not undula.cli.main(f'waves encode photos/cat.png --force {flags}'.split())\n"
+        "sys.exit('sympy' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 def test_encode_writes_beside_each_image(photos, waves):
     results = waves("encode photos/cat.png photos/cup.png")
     for result, (name, picture) in zip(results, photos.items(), strict=True):
@@ -72,9 +82,9 @@ def test_encode_takes_folders_and_goes_on_past_a_bad_file(photos, capsys):
 
 def test_a_size_or_a_psnr_brings_the_codec(photos, waves):
     (sized,) = waves("encode photos/cat.png --size 1kB")
-    (graded,) = waves("encode photos/cup.png --psnr 27")
+    (graded,) = waves("encode photos/cup.png --psnr 29")
     assert 970 <= sized["bytes"] <= 1000
-    assert 27 <= graded["psnr"] < 27.1
+    assert 29 <= graded["psnr"] < 29.1
     assert main(["render", "photos/cup.und", "-o", "back.png"]) == 0
     with Image.open("back.png") as back:
         assert psnr(photos["cup"], np.asarray(back)) == pytest.approx(graded["psnr"])
@@ -89,11 +99,11 @@ def test_eval_takes_any_size(photos, waves):
 
 
 def test_a_bundled_model_is_fine_tuned(photos, waves):
-    flags = "--latent-size 4096 --sizes 2 --steps 2 --batch-size 1 --crop 1 --validations 1"
+    flags = "--latent-size 4096 --steps 2 --batch-size 1 --crop 1 --validations 1"
     (tuned,) = waves(f"train photos -o tuned --from sizes-1 {flags}")
     assert (tuned["latent_size"], tuned["steps"]) == (4096, 2)
     assert tuned["psnr"] > 24
-    assert HiddenWaves.from_pretrained("tuned", latent_size=2048).config.channels == 8
+    assert HiddenWaves.from_pretrained("tuned").config.budget == 16
 
 
 def test_encode_is_repeatable_and_refines_on_request(photos, waves):
@@ -137,7 +147,7 @@ def test_inspect_needs_only_a_folder(photos, waves):
     (result,) = waves("inspect -o report")
     stored = json.loads(Path("report/results.json").read_text())
     assert stored["quadrants"] == result["quadrants"]
-    assert [len(quadrant["speeds"]) for quadrant in stored["quadrants"].values()] == [32] * 4
+    assert [len(quadrant["speeds"]) for quadrant in stored["quadrants"].values()] == [192] * 4
     assert main(["waves", "inspect", "-o", "report"]) == 2
 
 
@@ -153,8 +163,8 @@ def test_inspect_needs_only_a_folder(photos, waves):
         ("encode photos/cat.png --refine-steps -1", "0 or more"),
         ("encode photos/cat.png --model photos", "not a model"),
         ("encode photos/cat.png --threads 0", "at least 1"),
-        ("encode photos --latent-size 1000", "one of 2048, 4096, 8192, 16384"),
-        ("encode photos --latent-size 2048 --psnr 30", "Only a codec"),
+        ("encode photos --latent-size 1000", "a multiple of 256"),
+        ("encode photos --model small-1 --psnr 30", "Only a codec"),
         ("encode photos --size 2kB --psnr 30", "not allowed with"),
         ("eval photos --side 0", "1 to 8192"),
         ("eval photos --side whole --train-data photos", "one size"),

@@ -28,11 +28,11 @@ def mean_psnr(method, photos):
     return np.mean(scores, axis=0)
 
 
-def test_the_bundled_model_reaches_the_papers_figure(validation):
+def test_the_bundled_model_beats_the_papers_best_figure(validation):
     (score,) = evaluate(validation, [("", HiddenWaves.from_pretrained())], with_baselines=False)
     assert (len(validation), validation.skipped) == (184, {})
     assert score.latent_size == 8192
-    assert score.psnr >= 27.1
+    assert score.psnr >= 28.2
 
 
 def test_block_dct(validation):

@@ -228,9 +228,9 @@ def test_a_picture_of_few_values_is_exact_and_a_goal_overrides_that(labels, save
     assert saved(labels, psnr=20, series=False)[0].kind == "tiled"
 
 
-@pytest.mark.parametrize("size", [450, 900, 2000])
-def test_hidden_waves_keep_and_use_a_size(photo, size, tmp_path):
-    LatentImage.encode(from_array(photo), HiddenWaves.from_pretrained(), size=size).save(
+@pytest.mark.parametrize(("model", "size"), [("small-1", 450), ("small-1", 2000), (None, 900)])
+def test_hidden_waves_keep_and_use_a_size(photo, model, size, tmp_path):
+    LatentImage.encode(from_array(photo), HiddenWaves.from_pretrained(model), size=size).save(
         tmp_path / "a.und"
     )
     latent = LatentImage.load(tmp_path / "a.und")

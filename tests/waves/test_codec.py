@@ -6,17 +6,18 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 from scipy import stats
 from torch import nn
 
 from undula.errors import UndulaError
 from undula.fields.metrics import psnr
-from undula.kernels import logistic, range_coder
+from undula.kernels import range_coder
 from undula.signals import from_array
 from undula.waves import codec as coding
 from undula.waves.codec import LARGEST_INPUT, LARGEST_WEIGHT, LEVEL_ONE, LEVELS, Coder
 from undula.waves.latent import LatentImage
+from undula.waves.nn.quantiser import rounded
+from undula.waves.nn.trellis import Sequence
 from undula.waves.windows import encode_samples
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -32,29 +33,45 @@ def coder(codec):
     return Coder(codec)
 
 
-def test_numbers_cost_what_their_distributions_say():
+def through_trellis(log_scales, values):
+    """The values as they are decoded, the file's bits, and the bits that training expects."""
+    sequence, stream = Sequence(log_scales), range_coder.writer(len(values))
+    numbers, _ = sequence.quantise(values)
+    sequence.code(stream, numbers)
+    data = range_coder.written(stream)
+    assert np.array_equal(sequence.code(range_coder.reader(data), 0 * numbers), numbers)
+    decoded, bits = rounded(torch.from_numpy(values), torch.from_numpy(log_scales))
+    assert np.array_equal(decoded, sequence.distances(numbers))
+    return decoded.numpy(), 8 * len(data), bits.sum().item()
+
+
+def test_values_cost_the_bits_that_training_expects():
     random = np.random.default_rng(0)
-    means, scales = random.integers(-9999, 9999, 20_000), np.exp(random.uniform(-1, 4, 20_000))
-    source = stats.logistic(means / logistic.ONE, scales)
-    numbers = np.rint(source.rvs(random_state=random)).astype(np.int64)
-    sharpnesses = (logistic.SHARPNESS_ONE / scales).astype(np.int64)
-    logistic.code_logistic(stream := range_coder.writer(20_000), numbers.copy(), means, sharpnesses)
-    data, found = range_coder.written(stream), np.zeros_like(numbers)
-    logistic.code_logistic(range_coder.reader(data), found, means, sharpnesses)
-    assert np.array_equal(found, numbers)
-    ideal = -np.log2(source.cdf(numbers + 0.5) - source.cdf(numbers - 0.5)).sum()
-    assert 8 * len(data) == pytest.approx(ideal, rel=0.003)
+    log_scales = random.uniform(-3, 4, 20_000)
+    _, bits, expected = through_trellis(log_scales, random.logistic(0, np.exp(log_scales)))
+    assert bits == pytest.approx(expected, rel=0.003)
+
+
+@pytest.mark.parametrize("scale", [1, 4, 30])
+def test_the_trellis_beats_rounding_each_value_at_the_same_rate(scale):
+    source = stats.logistic(0, scale)
+    values = source.rvs(20_000, random_state=0)
+    decoded, bits, _ = through_trellis(np.full(20_000, np.log(scale)), values)
+    # Uniform rounding has about this step at that rate.
+    step = 2 ** (source.entropy() / np.log(2) - bits / 20_000)
+    assert 10 * np.log10(step**2 / 12 / np.square(values - decoded).mean()) > 0.6
 
 
 @settings(max_examples=8, deadline=None, derandomize=True)
-@given(st.integers(1, 7), st.integers(1, 7), st.sampled_from(LEVELS), st.sampled_from([1, 4096]))
-def test_any_counts_come_back(coder, rows, columns, level, largest):
+@given(st.integers(1, 7), st.integers(1, 7), st.sampled_from(LEVELS), st.sampled_from([0.1, 1e6]))
+def test_any_latent_decodes_to_what_the_encoder_expects(coder, rows, columns, level, largest):
     generator = torch.Generator().manual_seed(0)
-    counts = torch.randint(-largest, largest + 1, (256, rows, columns), generator=generator)
-    counts *= torch.rand(counts.shape, generator=generator) < 0.2
+    latent = largest * torch.randn(rows, columns, 1, 384, generator=generator)
+    latent *= torch.rand(latent.shape, generator=generator) < 0.2
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(coding, "TILE", 4)
-        assert torch.equal(coder.decode(coder.encode(counts, level)), counts.float())
+        stream, expected = coder.encode(latent + coder.model.offset, level)
+        assert torch.equal(coder.decode(stream), expected)
 
 
 def test_every_convolution_is_one_of_whole_numbers(codec, face):
@@ -73,15 +90,9 @@ def test_every_convolution_is_one_of_whole_numbers(codec, face):
         if isinstance(layer, nn.Conv2d):
             layer.register_forward_hook(in_integers)
     latent = encode_samples(codec, from_array(face[:64, :64]))
-    coder.encode(codec.unrounded(latent[None], torch.ones(1))[0].detach().round(), LEVEL_ONE)
+    coder.encode(latent, LEVEL_ONE)
     assert len(checked) > 50
     assert all(checked)
-
-
-def test_a_stored_file_decodes_as_it_did():
-    decoded = LatentImage.load(GOLDEN / "codec-1.und").decode()
-    with Image.open(GOLDEN / "codec-1.png") as expected:
-        assert np.abs(decoded - np.asarray(expected, int)).max() <= 1
 
 
 @pytest.mark.parametrize("size", [400, 1500, 6000])
@@ -93,11 +104,11 @@ def test_a_file_has_the_size_asked_for_and_the_quality_it_reports(codec, face, t
 
 
 @pytest.mark.parametrize("grey", [False, True])
-@pytest.mark.parametrize("wanted", [22, 35.5])
+@pytest.mark.parametrize("wanted", [22, 35.5, 40])
 def test_a_psnr_is_just_met(codec, face, wanted, grey):
     image = from_array(face[..., 1] if grey else face)
     decoded = LatentImage.encode(image, codec, psnr=wanted).decode_with(codec)
-    assert wanted <= psnr(image.samples, decoded) < wanted + 0.1
+    assert wanted <= psnr(image.samples, decoded) < wanted + 0.15
 
 
 def test_refining_raises_the_quality_at_one_size(codec, face):

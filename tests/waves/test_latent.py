@@ -15,6 +15,7 @@ from undula.waves.latent import LatentImage
 from undula.waves.pixels import from_bytes
 
 PYRAMID = {"encoder": "pyramid", "decoder": "pyramid"}
+CODEC = PYRAMID | {"codec": True, "paths": 1, "channels": 96}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,9 @@ def with_alpha(samples, opacity):
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     st.tuples(st.integers(1, 130), st.integers(1, 130)),
-    st.sampled_from([{}, {"blocks": 4}, {"patch": 8, "map_size": 2}, {"map_size": 2}, PYRAMID]),
+    st.sampled_from(
+        [{}, {"blocks": 4}, {"patch": 8, "map_size": 2}, {"map_size": 2}, PYRAMID, CODEC]
+    ),
 )
 def test_windows_give_what_the_whole_image_gives(random_model, shape, changes):
     model = random_model(**changes)
@@ -55,9 +58,11 @@ def test_the_paper_decoder_sees_no_further_than_it_says(random_model):
 
 
 @pytest.mark.parametrize("blocks", [1, 4])
-def test_a_pyramid_sees_no_further_than_it_says(random_model, blocks):
-    model = random_model(blocks=blocks, **PYRAMID).double()
-    images, maps = torch.randn(1, 3, 16, 256).double(), torch.randn(1, 8, 4, 64).double()
+@pytest.mark.parametrize("kind", [PYRAMID, CODEC])
+def test_a_pyramid_sees_no_further_than_it_says(random_model, blocks, kind):
+    model = random_model(blocks=blocks, **kind).double()
+    images = torch.randn(1, 3, 16, 256).double()
+    maps = torch.randn(1, model.config.channels, 4, 64).double()
     features, pixels = model.encoder(images.requires_grad_()), model.decoder(maps.requires_grad_())
     (seen,) = torch.autograd.grad(features[..., 0].sum(), images)
     assert seen.any(2).any(1)[0].nonzero().max() + 1 == 16 + model.encoder.reach
@@ -82,6 +87,7 @@ def test_the_report_is_of_the_saved_file(bundled, face, tmp_path):
     assert loaded.report["ssim"] == pytest.approx(ssim(face, decoded), abs=1e-9)
     assert loaded.report["psnr"] > 26
     assert loaded.report["latent_size"] == 6 * 6 * 32
+    assert loaded.report["wave_equations"] == 192
 
 
 def test_patch_borders_are_no_worse_than_the_rest(bundled, astronaut):

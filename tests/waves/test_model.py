@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -116,7 +117,8 @@ def test_decode_refuses_another_models_latent(random_model):
         (ModelConfig, {"generator": "convolution", "patch": 24, "map_size": 6}, "power of two"),
         (ModelConfig, {"decoder": "pyramid", "patch": 24, "map_size": 4}, "multiple of 16"),
         (ModelConfig, {"generator": "plane-waves"}, "one path"),
-        (ModelConfig, {"codec": True, "channels": 8}, "at least 32"),
+        (ModelConfig, {"codec": True, "channels": 8}, "at least 96"),
+        (partial(replace, PRESETS["sizes"][0]), {"budget": 192}, "give 3 to 191"),
         (TrainingConfig, {"time": 5}, "exactly one"),
         (TrainingConfig, {"learning_rate": float("nan")}, "learning_rate"),
         (TrainingConfig, {"steps": 5, "epochs": 5}, "exactly one"),

@@ -13,6 +13,7 @@ from undula.waves.latent import LatentImage
 from undula.waves.pixels import capped_psnr, from_bytes, to_bytes
 from undula.waves.pretrained import RELEASED
 
+MODELS = [(name, None) for name in RELEASED.values()] + [("sizes-1", 2048)]
 COLOURS = 255 * np.array([[n >> 1 & 1, n >> 2, n & 1] for n in range(7, -1, -1)], np.uint8)
 STRIPES = np.tile(np.array([0, 255], np.uint8)[:, None], (64, 32, 3))
 
@@ -30,7 +31,7 @@ def test_rounding_past_the_range_is_allowed(bundled):
     assert bundled(torch.full((1, 3, 16, 16), 1.005)).isfinite().all()
 
 
-@pytest.fixture(scope="module", params=RELEASED.values(), ids=str)
+@pytest.fixture(scope="module", params=MODELS, ids=str)
 def released(request):
     name, latent_size = request.param
     return HiddenWaves.from_pretrained(name, latent_size=latent_size).requires_grad_(False)
@@ -49,8 +50,9 @@ def test_any_image_in_range_gives_finite_values(released, period, enlarged, satu
     assert released.config.decoder == "small" or 0 <= rebuilt.min() <= rebuilt.max() <= 1
 
 
-def test_colour_bars_come_back_above_25_db(bundled):
-    bars = np.tile(COLOURS.repeat(16, 0), (128, 1, 1))
+@pytest.mark.parametrize("width", [11, 16, 21, 32])
+def test_colour_bars_come_back_above_25_db(bundled, width):
+    bars = np.tile(COLOURS.repeat(width, 0), (128, 1, 1))
     assert capped_psnr(bars, to_bytes(bundled(from_bytes(bars)[None])[0])) > 25
 
 

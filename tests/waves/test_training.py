@@ -12,15 +12,17 @@ from safetensors.torch import load_file
 from undula import signals
 from undula.errors import UndulaError
 from undula.nn.soap import SoapOptimiser
-from undula.signals import from_array
 from undula.waves import PRESETS, HiddenWaves, ModelConfig, Resources, TrainingConfig, train
-from undula.waves.latent import LatentImage
+from undula.waves.codec import LEVEL_ONE, Coder
+from undula.waves.nn.pyramid import Lapping
 from undula.waves.pixels import from_bytes
 from undula.waves.training.first_weights import start_as_dct
 from undula.waves.training.learner import choose_micro_batch, learning_rate
+from undula.waves.windows import encode_samples
 
 SHORT = TrainingConfig(steps=4, batch_size=4, crop=2, validations=1, precision="float32")
 PYRAMID = {"encoder": "pyramid", "decoder": "pyramid"}
+LEVELS = {"paths": 1, "channels": 96} | PYRAMID
 
 
 class Stop(Exception):
@@ -50,7 +52,7 @@ def test_training_learns_and_keeps_its_best_model(photo_folder, tiny, tmp_path):
     [
         {"precision": "bfloat16"},
         {"optimiser": "adamw", "augmentation": "resized-crop"},
-        {"sizes": 2, "noise": 0.1, "augmentation": "varied", "graphics": 0.5},
+        {"noise": 0.1, "augmentation": "varied", "graphics": 0.5},
     ],
 )
 def test_an_interrupted_run_resumes_exactly(photo_folder, tiny, tmp_path, changes):
@@ -75,17 +77,33 @@ def test_an_interrupted_run_resumes_exactly(photo_folder, tiny, tmp_path, change
     )
 
 
-def test_several_sizes_share_their_convolutions_in_one_folder(photo_folder, tiny, tmp_path):
-    train([photo_folder], tmp_path, replace(tiny, **PYRAMID), replace(SHORT, sizes=2, half=True))
-    large, small = (HiddenWaves.from_pretrained(tmp_path, latent_size=n) for n in (8192, 4096))
-    assert (large.config.channels, small.config.channels) == (8, 4)
-    assert torch.equal(large.encoder[1].weight, small.encoder[1].weight)
-    assert not torch.equal(large.encoder[1].bias, small.encoder[1].bias)
-    assert "encoder.1.weight" in load_file(tmp_path / "model.safetensors")
-    image = LatentImage.encode(from_array(np.zeros((9, 9, 3), np.uint8)), small)
-    assert np.array_equal(image.decode(tmp_path), image.decode_with(small))
-    with pytest.raises(UndulaError, match="one of 4096, 8192"):
-        HiddenWaves.from_pretrained(tmp_path, latent_size=2048)
+def test_a_run_with_a_budget_resumes_exactly(photo_folder, tiny, tmp_path):
+    def interrupt(record, steps):
+        if record.step == 3:
+            raise Stop
+
+    run = replace(tiny, budget=16, **LEVELS), replace(SHORT, half=True)
+    train([photo_folder], tmp_path / "whole", *run)
+    with pytest.raises(Stop):
+        train(
+            [photo_folder], tmp_path / "a", *run, Resources(checkpoint_every=2), observer=interrupt
+        )
+    assert train([photo_folder], tmp_path / "a", *run).latent_size == 4096
+    torch.testing.assert_close(weights(tmp_path / "a"), weights(tmp_path / "whole"), rtol=0, atol=0)
+
+
+def test_a_model_with_levels_starts_better_than_a_block_dct(astronaut):
+    model = HiddenWaves(ModelConfig(codec=True, width=48, blocks=1, map_size=2, **LEVELS))
+    start_as_dct(model, image := from_bytes(astronaut)[None])
+    errors = []
+    for lapped in (True, False):
+        for layer in model.modules():
+            if isinstance(layer, Lapping) and not lapped:
+                torch.nn.init.zeros_(layer.change)
+        latent = model.initial_conditions(image)
+        latent[..., 8:-1] = model.offset[:, 8:-1]
+        errors.append((model.decode(latent) - image).square().mean())
+    assert errors[0] < 0.92 * errors[1]
 
 
 def test_a_pyramid_starts_nearly_as_good_as_principal_components(astronaut):
@@ -97,13 +115,20 @@ def test_a_pyramid_starts_nearly_as_good_as_principal_components(astronaut):
 
 
 def test_a_codec_learns_to_spend_fewer_bytes(photo_folder, tiny, tmp_path):
-    photo, spent = signals.read(photo_folder / "01.png"), []
-    for steps in (1, 40):
-        folder, config = tmp_path / str(steps), replace(SHORT, steps=steps)
-        train([photo_folder], folder, replace(tiny, codec=True, **PYRAMID), config)
-        image = LatentImage.encode(photo, HiddenWaves.from_pretrained(folder), psnr=18)
-        spent.append(len(image.initial_conditions.data))
-    assert spent[1] < 0.95 * spent[0]
+    still = replace(SHORT, steps=1, learning_rate=0)
+    train([photo_folder], tmp_path / "0", replace(tiny, codec=True, **LEVELS), still)
+    start = HiddenWaves.from_pretrained(tmp_path / "0")
+    for name, weight in start.entropy_model.state_dict().items():
+        if name.endswith("head.bias"):
+            weight.chunk(2)[1].add_(2)  # Scales that are far too wide.
+    config = replace(SHORT, steps=25, warmup=0.3)
+    train([photo_folder], tmp_path / "1", start.config, config, start=start)
+    photo = signals.read(photo_folder / "05.png")
+    before, after = (
+        len(Coder(model).encode(encode_samples(model, photo), LEVEL_ONE // 2)[0].data)
+        for model in (start, HiddenWaves.from_pretrained(tmp_path / "1"))
+    )
+    assert after < 0.7 * before
 
 
 def test_a_run_from_a_model_goes_on_from_its_weights(photo_folder, tiny, tmp_path):

@@ -29,8 +29,8 @@ def summarise(container: Container, path: Path) -> dict[str, Any]:
         description = Description.from_json(header["signal"])
         shape = header.get("shape") or container.outline("initial_conditions").shape
         *_, paths, equations = shape = [int(count) for count in shape]
-        report = header["encoding"] | {"model_hash": header["model_hash"]}
-        report |= {"latent_size": math.prod(shape), "paths": paths, "wave_equations": equations}
+        report = {"latent_size": math.prod(shape), "paths": paths, "wave_equations": equations}
+        report |= header["encoding"] | {"model_hash": header["model_hash"]}
     else:
         description = Description.from_json(header["description"])
         report = header["report"] | {

@@ -43,6 +43,30 @@ def next_state(state: int, number: int) -> int:
 
 
 @inlined
+def is_odd_before(state: int) -> bool:
+    return state >= STATES // 2
+
+
+@inlined
+def previous_state(state: int, parity: int) -> int:
+    return 2 * state ^ is_odd_before(state) * FEEDBACK ^ parity * INPUT
+
+
+@inlined
+def advance(now: Any, then: Any, offers: Any) -> int:
+    """One step of the Viterbi algorithm, from the states' costs `now` to those `then`.
+
+    `offers` are by twice the state's parity plus the number's. Returns each new state's choice.
+    """
+    path = 0
+    for state in range(STATES):
+        odd, source = is_odd_before(state), previous_state(state, 0)
+        even, other = now[source] + offers[2 * odd], now[source ^ INPUT] + offers[2 * odd + 1]
+        then[state], path = min(even, other), path | (other < even) << state
+    return path
+
+
+@inlined
 def _local_size(sizes: Any, at: int, strides: Any) -> int:
     """The row of COSTS, from the neighbours on both sides."""
     found, count = 0.0, 0
@@ -74,14 +98,9 @@ def _search(scan: Any, end: int, strides: Any, reals: Any, picks: Any, paths: An
                 # Relative to a zero after the last position. The cap keeps the sums precise.
                 offers[slot] = (size - value) ** 2 - min(size, 64.0) ** 2 + rate
                 picks[4 * position + slot] = value
-        path, least = 0, 1e30
+        paths[position], now, then, least = advance(now, then, offers), then, now, 1e30
         for state in range(STATES):
-            odd = state >= STATES // 2
-            source = 2 * state ^ odd * FEEDBACK
-            even, other = now[source] + offers[2 * odd], now[source ^ INPUT] + offers[2 * odd + 1]
-            then[state], path = min(even, other), path | (other < even) << state
-            least = min(least, then[state])
-        paths[position], now, then = path, then, now
+            least = min(least, now[state])
         if least < best:
             best, stop = least, position
             for state in range(STATES):
@@ -123,8 +142,8 @@ def quantise(chunk: Any, blocks: Any, slopes: Any, steps: Any, out: Any, space: 
             stop, state = _search(scan, end, strides, reals, pointer(picks), paths)
             clear(pointer(numbers), extent)
             for position in range(stop, -1, -1):
-                odd, parity = state >= STATES // 2, paths[position] >> state & 1
+                odd, parity = is_odd_before(state), paths[position] >> state & 1
                 at, value = scan[position] >> 16, picks[4 * position + 2 * odd + parity]
                 numbers[at] = value if values[at] > 0 else -value
-                state = 2 * state ^ odd * FEEDBACK ^ parity * INPUT
+                state = previous_state(state, parity)
             exchange(out[channel], block, pointer(numbers), np.bool_(False))

@@ -8,7 +8,7 @@ A B^-1 = V Lambda V^-1, each coordinate of zeta = V^-1 z obeys its own equation,
 A *quadrant* is the part of a map on one side of a start along both axes, and has its own pair of
 matrices. Derivatives are taken away from the start. Everything here is in float64.
 
-A latent is as `HiddenWaves.encode` gives it: (batch, rows, columns, M, C).
+A latent is as `HiddenWaves.encode` gives it, or its initial conditions.
 """
 
 import copy
@@ -183,7 +183,7 @@ def path_maps(model: HiddenWaves, latent: Tensor) -> Tensor:
     Plane waves give C / 2 complex channels.
     """
     waves = exact_generator(model)
-    paths = latent.detach().cpu().double().flatten(0, 2).split(1, dim=1)
+    paths = model.unpacked(latent).detach().cpu().double().flatten(0, 2).split(1, dim=1)
     if isinstance(waves, PlaneWaves):
         return waves.apart(paths[0])[None].unflatten(1, latent.shape[:3])
     starts = zip(paths, waves.starts, strict=True)
@@ -204,6 +204,7 @@ def path_images(model: HiddenWaves, latent: Tensor) -> Tensor:
     The decoder has only ever seen sums of M paths, so the others are not left out. They are
     replaced by those of a plain grey image.
     """
+    latent = model.unpacked(latent)
     grey, paths = grey_latent(model, latent), model.config.paths
     chosen = torch.eye(paths, dtype=torch.bool, device=latent.device)[:, :, None]
     return torch.stack([model.decode(torch.where(path, latent, grey)) for path in chosen])
@@ -214,17 +215,18 @@ def grey_latent(model: HiddenWaves, like: Tensor) -> Tensor:
     """The initial conditions of a plain grey image of the same size."""
     height, width = (patches * model.config.patch for patches in like.shape[1:3])
     with model.evaluating():
-        return model.encode(like.new_full((1, 3, height, width), 0.5))
+        return model.unpacked(model.encode(like.new_full((1, 3, height, width), 0.5)))
 
 
 @torch.no_grad()
 def interpolate(model: HiddenWaves, first: Tensor, second: Tensor, count: int = 7) -> Tensor:
-    """Images along the straight line between two latents: (count, batch, 3, height, width)."""
+    """Images along the line between two latents' initial conditions: (count, batch, 3, y, x)."""
     if first.shape != second.shape:
         raise UndulaError(
             f"Got latents of shapes {tuple(first.shape)} and {tuple(second.shape)}; "
             "encode two images of the same size."
         )
+    first, second = model.unpacked(first), model.unpacked(second)
     return torch.stack([model.decode(first.lerp(second, t)) for t in np.linspace(0, 1, count)])
 
 

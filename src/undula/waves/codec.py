@@ -1,4 +1,4 @@
-"""A codec's counts as bytes, which decode alike on any machine.
+"""A codec's initial conditions as bytes, which decode alike on any machine.
 
 The entropy model runs in fixed point: a convolution's inputs are whole multiples of 2^-10 and its
 weights of 2^-14. They are held in float64, whose matrix products are fast, and bounded so that
@@ -7,27 +7,27 @@ library adds it. All else is a single operation that IEEE 754 defines to the las
 """
 
 import copy
-from decimal import Decimal, localcontext
-from functools import cache
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from undula.kernels import logistic, range_coder
+from undula.kernels import range_coder
 from undula.waves.model import HiddenWaves
-from undula.waves.nn.entropy_model import LEAST_SCALE, EntropyModel
+from undula.waves.nn.entropy_model import EntropyModel
+from undula.waves.nn.trellis import Sequence
 
 LEVEL_ONE = 1 << 12
 """A file's level is in parts of this."""
-LEVELS = range(-LEVEL_ONE, LEVEL_ONE + 1)
-"""Below zero, where the model was not trained, the steps go on growing."""
+LEVELS = range(-LEVEL_ONE, LEVEL_ONE * 5 // 4 + 1)
+"""Beyond 0 and 1, where the model was not trained, only the step sizes go on changing."""
 TILE = 64
 """Patches a side of the squares that are predicted apart, in bounded memory."""
 LARGEST_INPUT, LARGEST_WEIGHT = 1 << 12, 1 << 4
-LOG_SCALES, LOG_SCALE_ONE = range(-8 * 32, 8 * 32 + 1), 32
 
 
 class Bitstream(NamedTuple):
@@ -51,56 +51,56 @@ def fixed_point(model: EntropyModel) -> EntropyModel:
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d):
             layer.register_forward_pre_hook(lambda _, x: multiples(x[0], 10, LARGEST_INPUT))
+            if layer.groups > 1:
+                layer.forward = partial(_depthwise, layer)  # type: ignore[method-assign]
     return model
 
 
-@cache
-def _sharpnesses() -> np.ndarray:
-    with localcontext(prec=20):
-        scales = (
-            Decimal(str(LEAST_SCALE)) + (Decimal(n) / LOG_SCALE_ONE).exp() for n in LOG_SCALES
-        )
-        return np.array([int(logistic.SHARPNESS_ONE / scale) for scale in scales], np.int64)
+def _depthwise(layer: nn.Conv2d, inputs: Tensor) -> Tensor:
+    """In float64, PyTorch's own takes one channel at a time, which is slow."""
+    (rows, columns), side = inputs.shape[2:], layer.kernel_size[0]
+    padded = functional.pad(inputs.contiguous(), [side // 2] * 4)
+    sums = layer.get_parameter("bias")[:, None, None].repeat(len(inputs), 1, rows, columns)
+    for y, x in product(range(side), repeat=2):
+        sums.addcmul_(padded[..., y : y + rows, x : x + columns], layer.weight[:, :, y, x, None])
+    return sums
 
 
 class Coder:
+    """Both directions give the initial conditions as they are decoded: (rows, columns, 1, C)."""
+
     def __init__(self, model: HiddenWaves) -> None:
         self.model, self.exact = model, fixed_point(model.entropy_model)
 
-    def encode(self, counts: Tensor, level: int) -> Bitstream:
-        """From whole numbers (M * C, rows, columns), of at most `LARGEST_INPUT`."""
-        stream, config = range_coder.writer(2 * counts.numel()), self.model.config
-        self._code(stream, counts.long(), level)
-        shape = *counts.shape[1:], config.paths, config.channels
-        return Bitstream(shape, level, range_coder.written(stream))
-
-    def decode(self, stored: Bitstream) -> Tensor:
-        rows, columns, paths, channels = stored.shape
-        counts = torch.zeros(paths * channels, rows, columns, dtype=torch.int64)
-        self._code(range_coder.reader(stored.data), counts, stored.level)
-        return counts.float()
+    @torch.no_grad()
+    def encode(self, latent: Tensor, level: int) -> tuple[Bitstream, Tensor]:
+        device, stream = self.model.device, range_coder.writer(2 * latent.numel())
+        values = self.model.in_steps(latent[None].to(device), as_levels(level).to(device))
+        values = values.cpu().nan_to_num().clamp(-LARGEST_INPUT, LARGEST_INPUT)
+        restored = self._code(stream, latent.shape, level, values)
+        return Bitstream(tuple(latent.shape), level, range_coder.written(stream)), restored
 
     @torch.no_grad()
-    def latent(self, counts: Tensor, level: int) -> Tensor:
-        """The initial conditions (rows, columns, M, C) that counts stand for."""
-        device = self.model.device
-        return self.model.restored(counts[None].to(device), as_levels(level).to(device))[0].cpu()
+    def decode(self, stored: Bitstream) -> Tensor:
+        return self._code(range_coder.reader(stored.data), stored.shape, stored.level, None)
 
-    def _code(self, stream: np.ndarray, counts: Tensor, level: int) -> None:
-        """In either direction: `counts` end as those that the stream holds."""
+    def _code(
+        self, stream: np.ndarray, shape: tuple[int, ...], level: int, values: Tensor | None
+    ) -> Tensor:
+        """Write `values`, which are in steps, or without them read."""
+        model, levels = self.model, as_levels(level)
 
         def reveal(channels: slice, mask: Tensor, means: Tensor, log_scales: Tensor) -> Tensor:
-            own, where = tile[channels], mask.numpy()
-            numbers = own[:, where].flatten()
-            centres = means[0].numpy()[:, where].clip(-LARGEST_INPUT, LARGEST_INPUT) * logistic.ONE
-            places = np.rint(log_scales[0].numpy()[:, where] * LOG_SCALE_ONE) - LOG_SCALES.start
-            sharpnesses = _sharpnesses().take(places.astype(np.int64).ravel(), mode="clip")
-            logistic.code_logistic(
-                stream, numbers, np.rint(centres).astype(np.int64).ravel(), sharpnesses
-            )
-            own[:, where] = numbers.reshape(centres.shape)
-            return torch.from_numpy(own[None]).double()
+            sequence, numbers = Sequence(log_scales.numpy()), np.zeros(means.shape, np.int64)
+            if values is not None:
+                distances = values[:, channels, *tile][..., mask] - means
+                numbers, _ = sequence.quantise(distances.numpy())
+            return torch.from_numpy(sequence.distances(sequence.code(stream, numbers)))
 
-        for top, left in product(*(range(0, length, TILE) for length in counts.shape[1:])):
-            tile = counts.numpy()[:, top : top + TILE, left : left + TILE]
-            self.exact(as_levels(level).double(), tile.shape[1:], reveal)
+        latent = torch.empty(shape, dtype=torch.float32)
+        for corner in product(*(range(0, length, TILE) for length in shape[:2])):
+            tile = tuple(slice(start, start + TILE) for start in corner)
+            decoded = self.exact(levels.double(), latent[tile].shape[:2], reveal)
+            decoded = decoded.to(model.device, torch.float32)
+            latent[tile] = model.restored(decoded, levels.to(model.device))[0]
+        return latent

@@ -10,6 +10,8 @@ from undula.errors import UndulaError
 
 START_OFFSETS = {"centre": 0.0, "inner": 1 / 8, "scattered": 1 / 4, "outer": 3 / 8, "corners": 0.5}
 """Table 12: how far four starts lie from the centre on each axis, as a share of the map."""
+LEAST_BUDGET = 3
+"""A lone patch's length, its first initial condition and the level."""
 
 
 def _option(default: Any, help: str, *, choices: tuple[str, ...] = (), least: int = 1) -> Any:
@@ -47,6 +49,9 @@ class ModelConfig(Options):
     width: int = _option(64, "channels of a small or pyramid network at its finest cells")
     blocks: int = _option(4, "residual blocks in the main stage of such a decoder")
     codec: bool = _option(False, "learn an entropy model too, for --size and --psnr")
+    budget: int = _option(
+        0, "numbers a patch on average, which busy patches get more of; 0 for M x C each", least=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,11 +84,17 @@ class ModelConfig(Options):
                 f"Plane waves take one path, a map with a cell for every {self.encoder_stride} "
                 "pixels, and channels that are a multiple of twice its cells; give those."
             )
-        if self.codec and (
-            (self.generator, self.pooling) != ("waves", "linear") or self.paths * self.channels < 32
-        ):
+        needed = "pyramid", "linear", "waves", "pyramid", 1
+        parts = self.encoder, self.pooling, self.generator, self.decoder, self.paths
+        if self.has_levels and (parts != needed or self.channels < 96):
             raise UndulaError(
-                "A codec takes waves, linear pooling and at least 32 numbers a patch; give those."
+                "A codec or a budget takes the pyramid, linear pooling and one path of at least "
+                "96 waves; give those."
+            )
+        if self.budget and (self.codec or not LEAST_BUDGET <= self.budget < self.channels):
+            raise UndulaError(
+                f"Got a budget of {self.budget} numbers a patch; give {LEAST_BUDGET} to "
+                f"{self.channels - 1}, and none to a codec."
             )
         if self.generator == "convolution" and (
             self.map_size.bit_count() > 1 or self.paths * self.channels % 4
@@ -92,6 +103,11 @@ class ModelConfig(Options):
                 "The convolutional control doubles a 2x2 map; give a map size that is a power of "
                 "two, and paths times channels that is a multiple of 4."
             )
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether one set of weights serves many rates or latent sizes."""
+        return self.codec or self.budget > 0
 
     @property
     def cell(self) -> int:
@@ -108,9 +124,9 @@ class ModelConfig(Options):
         return max(256, self.patch)
 
     def latent_shape(self, height: int, width: int) -> tuple[int, int, int, int]:
-        """(rows, columns, M, C) for an image of this size."""
+        """(rows, columns, M, C) for an image of this size, with a budget in place of C."""
         rows, columns = math.ceil(height / self.patch), math.ceil(width / self.patch)
-        return rows, columns, self.paths, self.channels
+        return rows, columns, self.paths, self.budget or self.channels
 
     def latent_size(self, height: int, width: int) -> int:
         """How many numbers stand for an image of this size."""
@@ -133,7 +149,6 @@ class TrainingConfig(Options):
         choices=("crop", "varied", "resized-crop"),
     )
     graphics: float = _option(0.0, "share of the crops that are drawn text and patterns", least=0)
-    sizes: int = _option(1, "models that share their convolutions, each with half the channels")
     noise: float = _option(0.0, "added to the latent, as a share of its deviation", least=0)
     loss: str = _option(
         "psnr", "mse, or psnr: the logarithm of each crop's mse", choices=("mse", "psnr")
@@ -182,13 +197,13 @@ class Resources(Options):
 
 _PYRAMID = ModelConfig(paths=1, encoder="pyramid", decoder="pyramid")
 _BUNDLED = TrainingConfig(
-    batch_size=24,
-    crop=12,
+    batch_size=8,
+    crop=8,
     augmentation="varied",
     graphics=0.1,
     floor=1e-4,
-    learning_rate=2.5e-3,
     weight_decay=0.03,
+    warmup=0.01,
     half=True,
     validations=4,
 )
@@ -197,7 +212,7 @@ PRESETS: dict[str, tuple[ModelConfig, TrainingConfig]] = {
         replace(_PYRAMID, channels=32, width=32),
         TrainingConfig(graphics=0.1, learning_rate=2e-3),
     ),
-    "sizes": (replace(_PYRAMID, channels=64, blocks=9), replace(_BUNDLED, sizes=4, noise=0.01)),
+    "sizes": (replace(_PYRAMID, channels=192, width=48, blocks=6, budget=32), _BUNDLED),
     "whole": (
         replace(
             _PYRAMID,
@@ -208,11 +223,11 @@ PRESETS: dict[str, tuple[ModelConfig, TrainingConfig]] = {
             width=32,
             blocks=3,
         ),
-        replace(_BUNDLED, crop=1, batch_size=16, noise=0.01),
+        replace(_BUNDLED, crop=1, batch_size=16, noise=0.01, learning_rate=2.5e-3, warmup=0.02),
     ),
     "codec": (
-        replace(_PYRAMID, channels=256, map_size=2, blocks=5, codec=True),
-        replace(_BUNDLED, learning_rate=2e-3),
+        replace(_PYRAMID, channels=384, map_size=2, width=48, blocks=6, codec=True),
+        _BUNDLED,
     ),
     "paper": (
         ModelConfig(
@@ -253,7 +268,7 @@ def fine_tuning(model: ModelConfig) -> TrainingConfig:
         time=300,
         batch_size=max(256**2 // (crop * model.patch) ** 2, 1),
         crop=crop,
-        noise=0 if model.codec else 0.01,
+        noise=0 if model.has_levels else 0.01,
         floor=1e-5,
         learning_rate=4e-4,
         held_out=16,

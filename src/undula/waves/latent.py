@@ -18,12 +18,13 @@ from undula.signals import Description, Signal
 from undula.signals.limits import MAX_INPUT_VALUES
 from undula.storage.container import Container, read_container, to_bytes, write_container
 from undula.waves import pretrained
-from undula.waves.codec import LEVEL_ONE, LEVELS, Bitstream, Coder
+from undula.waves.codec import LEVELS, Bitstream, Coder
 from undula.waves.compression import LARGEST, Coded, compress
+from undula.waves.config import LEAST_BUDGET
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import check_image, is_transparent
 from undula.waves.rate_control import RateControl
-from undula.waves.windows import decode_samples, encode_samples, refine
+from undula.waves.windows import decode_samples, encode_samples, refine, unpacked
 
 KIND = "waves"
 
@@ -31,11 +32,12 @@ KIND = "waves"
 @dataclass(frozen=True)
 class LatentImage:
     initial_conditions: np.ndarray | Bitstream
-    """float16 (rows, columns, M, C), or the bytes from which a codec gets them."""
+    """float16 (rows, columns, M, C or the budget), or the bytes from which a codec gets them."""
     model_hash: str
     description: Description
     encoding: dict[str, Any]
-    """How it was made, and the quality measured then: refine_steps, psnr and ssim."""
+    """How it was made, and the quality measured then: refine_steps, psnr and ssim. Where the shape
+    does not show the model's C, that too, as wave_equations."""
     coded: Coded | None = None
     """What the file holds in place of the initial conditions, if a model that is no codec made it
     to a size."""
@@ -44,10 +46,11 @@ class LatentImage:
     def report(self) -> dict[str, Any]:
         """What `undula info` shows, as JSON values."""
         _, _, paths, channels = self.initial_conditions.shape
-        return self.encoding | {
+        return {
             "latent_size": math.prod(self.initial_conditions.shape),
             "paths": paths,
             "wave_equations": channels,
+            **self.encoding,
             "model_hash": self.model_hash,
         }
 
@@ -76,30 +79,31 @@ class LatentImage:
                 "flatten it onto a background, or use `undula fit`."
             )
         draft = {"refine_steps": refine_steps, "psnr": 10 * math.pi, "ssim": 1 / math.sqrt(7)}
+        draft |= {"wave_equations": model.config.channels} if model.config.budget else {}
         made = cls(np.empty(0), model.fingerprint(), image.description, draft)
 
         def file_size(**changes: Any) -> int:
             return len(to_bytes(replace(made, **changes).to_container())) + SLACK
 
         if model.config.codec and (size or psnr):
-            control = RateControl(coder := Coder(model), encode_samples(model, image), image)
-
-            def search(start: int) -> int:
-                if size:
-                    return control.for_size(size, lambda s: file_size(initial_conditions=s), start)
-                return control.for_psnr(psnr or 0, start)
-
-            level = search(LEVEL_ONE // 2)
-            if refine_steps:
-                control.refine(level, refine_steps, progress)
-                level = search(level)
-            latent = coder.latent(counts := control.counts(level), level)
-            made = replace(made, initial_conditions=coder.encode(counts, level))
+            control = RateControl(Coder(model), image, refine_steps, progress)
+            stream, latent = (
+                control.for_size(size, lambda stream: file_size(initial_conditions=stream))
+                if size
+                else control.for_psnr(psnr or 0)
+            )
+            made = replace(made, initial_conditions=stream)
         else:
             latent = stored_latent(model, image, refine_steps, progress)
             made = replace(made, initial_conditions=latent.numpy())
             if size and file_size() > size:
-                coded = compress(model, latent, size, lambda coded: file_size(coded=coded))
+                latent = unpacked(model, latent.float()).detach()
+                coded = compress(
+                    model,
+                    latent,
+                    size,
+                    lambda coded: file_size(initial_conditions=latent, coded=coded),
+                )
                 latent = torch.from_numpy(coded.latent(latent.shape))
                 made = replace(made, initial_conditions=latent.numpy(), coded=coded)
         pair = image.samples, decode_samples(model, latent.float(), image.description)
@@ -113,22 +117,13 @@ class LatentImage:
 
         Without a folder, the model is the bundled one that the file names, of whichever release.
         """
-        source: Path | str | None = model_dir
-        latent_size = None
-        if source is not None:
-            shape = self.initial_conditions.shape[2:]
-            sizes = pretrained.configurations(pretrained.locate(source)).items()
-            latent_size = next((n for n, of in sizes if (of.paths, of.channels) == shape), None)
-        elif self.model_hash in pretrained.RELEASED:
-            name, latent_size = pretrained.RELEASED[self.model_hash]
-            source = pretrained.BUNDLED / name
-        else:
+        if model_dir is None and self.model_hash not in pretrained.RELEASED:
             raise UndulaError(
                 f"This image was encoded with the model {self.model_hash[:12]}, which is not in "
                 "this release of Undula; give its folder with --model, or upgrade."
             )
-        model = HiddenWaves.from_pretrained(source, latent_size=latent_size)
-        return self.decode_with(model.to(device))
+        source = model_dir or pretrained.BUNDLED / pretrained.RELEASED[self.model_hash]
+        return self.decode_with(HiddenWaves.from_pretrained(source).to(device))
 
     def decode_with(self, model: HiddenWaves) -> np.ndarray:
         """As `decode`, with a model that is already loaded."""
@@ -138,12 +133,13 @@ class LatentImage:
                 "give that model's folder with --model, or none for a bundled model."
             )
         stored = self.initial_conditions
-        if stored.shape != model.config.latent_shape(*self.description.shape) or (
-            isinstance(stored, Bitstream) and not model.config.codec
-        ):
+        config, grid = model.config, model.config.latent_shape(*self.description.shape)[:3]
+        numbers = range(LEAST_BUDGET if config.budget else config.channels, config.channels + 1)
+        fits = stored.shape[:3] == grid and stored.shape[3] in numbers
+        if not fits or (isinstance(stored, Bitstream) and not config.codec):
             raise UndulaError("The initial conditions do not fit the image; encode it again.")
         if isinstance(stored, Bitstream):
-            latent = (coder := Coder(model)).latent(coder.decode(stored), stored.level)
+            latent = Coder(model).decode(stored)
         else:
             latent = torch.tensor(stored, dtype=torch.float32)
         return decode_samples(model, latent, self.description)
@@ -175,11 +171,12 @@ class LatentImage:
         try:
             description = Description.from_json(header["signal"])
             (latent, coded), model_hash = _initial_conditions(container), header["model_hash"]
-            encoding = {key: header["encoding"][key] for key in ("refine_steps", "psnr", "ssim")}
+            encoding = dict(header["encoding"])
             check_image(description, "The image")
             valid = (
                 container.kind == KIND
                 and len(latent.shape) == 4
+                and encoding.keys() >= {"refine_steps", "psnr", "ssim"}
                 and (isinstance(latent, Bitstream) or latent.dtype == np.float16)
                 and re.fullmatch("[0-9a-f]{64}", model_hash)
                 and all(value is None or math.isfinite(value) for value in encoding.values())

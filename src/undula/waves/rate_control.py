@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,79 +10,98 @@ from torch import Tensor
 from undula.errors import UndulaError
 from undula.fields.metrics import psnr
 from undula.signals import Signal
-from undula.waves.codec import LARGEST_INPUT, LEVEL_ONE, LEVELS, Bitstream, Coder, as_levels
-from undula.waves.nn.entropy_model import distortion_weight
-from undula.waves.windows import decode_samples, error_gradient
+from undula.waves.codec import LEVEL_ONE, LEVELS, Bitstream, Coder, as_levels
+from undula.waves.nn.levels import STEP_BITS, distortion_weight
+from undula.waves.windows import decode_samples, error_gradient, initial_conditions
 
-SIZE_SLOPE, PSNR_SLOPE = 3.2, 15.0
+SIZE_SLOPE, PSNR_SLOPE = 3.8, 17.0
 """About what a photo's log of bytes, and its decibels, gain from level 0 to level 1."""
+MIDDLE_RATE, MIDDLE_PSNR = 0.45, 33.0
+"""About its bits a pixel and decibels at the level 1/2."""
 CLOSE = 6
 """In parts of `LEVEL_ONE`: half a percent of the size, or a fiftieth of a decibel."""
-REFINING_RATE = 0.03
-"""In steps of the quantiser."""
+NEAR, ROUGH_TRIES = LEVEL_ONE // 20, 4
+"""The encoder runs again for a level that is further than this from its last."""
+OWN_STEPS = 1
+"""Of refinement, beside those asked for. The first gains the most."""
+
+Found = tuple[Bitstream, Tensor]
+"""With the initial conditions that it decodes to."""
 
 
+@dataclass
 class RateControl:
-    def __init__(self, coder: Coder, latent: Tensor, image: Signal) -> None:
-        self.coder, self.model, self.image = coder, coder.model, image
-        self.latent = latent.to(self.model.device)
+    coder: Coder
+    image: Signal
+    refine_steps: int = 0
+    progress: Callable[[float], None] | None = None
 
-    @torch.no_grad()
-    def counts(self, level: int) -> Tensor:
-        values = self.model.unrounded(self.latent[None], as_levels(level).to(self.latent))
-        return values[0].nan_to_num().round().clamp(-LARGEST_INPUT, LARGEST_INPUT).cpu()
+    def for_size(self, size: int, file_size: Callable[[Bitstream], int]) -> Found:
+        def room(stream: Bitstream, _: Tensor) -> float:
+            return math.log(size / file_size(stream))
 
-    def for_size(self, size: int, file_size: Callable[[Bitstream], int], start: int) -> int:
-        def room(level: int) -> float:
-            return math.log(size / file_size(self.coder.encode(self.counts(level), level)))
-
-        level, spare = _nearest_with_room(room, -SIZE_SLOPE, start)
+        rate = 8 * size / math.prod(self.image.description.shape)
+        found, spare = self._meet(room, -SIZE_SLOPE, math.log(rate / MIDDLE_RATE))
         if spare < 0:
             least = round(size / math.exp(spare))
             raise UndulaError(f"size is {size:,} bytes; this image needs at least {least}.")
-        return level
+        return found
 
-    def for_psnr(self, wanted: float, start: int) -> int:
-        def room(level: int) -> float:
-            latent = self.coder.latent(self.counts(level), level)
-            found = psnr(
-                self.image.samples, decode_samples(self.model, latent, self.image.description)
-            )
+    def for_psnr(self, wanted: float) -> Found:
+        def room(_: Bitstream, latent: Tensor) -> float:
+            decoded = decode_samples(self.coder.model, latent, self.image.description)
+            found = psnr(self.image.samples, decoded)
             return PSNR_SLOPE if found is None else found - wanted
 
-        level, spare = _nearest_with_room(room, PSNR_SLOPE, start)
+        found, spare = self._meet(room, PSNR_SLOPE, MIDDLE_PSNR - wanted)
         if spare < 0:
             raise UndulaError(
                 f"psnr is {wanted:g}, and this codec gives this image at most "
                 f"{math.floor(100 * (wanted + spare)) / 100} dB; ask for less, or use `undula fit`."
             )
-        return level
+        return found
 
-    def refine(self, level: int, steps: int, progress: Callable[[float], None] | None) -> None:
-        """Move the initial conditions to lower their bits plus lambda times their error.
+    def _meet(
+        self, room: Callable[[Bitstream, Tensor], float], slope: float, usual: float
+    ) -> tuple[Found, float]:
+        """Encode near the right level, refine there, and search from there.
 
-        Noise stands in for rounding, whose gradient would make values dither between two counts.
+        `usual` is the room that a photo has at the level 1/2.
         """
-        model, levels = self.model, as_levels(level).to(self.latent)
-        step_sizes = 1 / model.quantiser.gains(levels).detach().view(self.latent.shape[2:])
-        moves = torch.zeros_like(self.latent, requires_grad=True)
-        # A large epsilon, in bits a step, leaves alone the many values that hardly matter.
-        optimiser = torch.optim.Adam([moves], betas=(0.8, 0.99), eps=0.3)
-        generator = torch.Generator().manual_seed(0)
+        model, guess = self.coder.model, round(LEVEL_ONE * min(max(0.5 - usual / slope, 0), 1))
+        for _ in range(ROUGH_TRIES):
+            levels = as_levels(level := guess).to(model.device)
+            latent = initial_conditions(model, self.image, levels)[0]
+            stream, decoded = self.coder.encode(latent, level)
+            guess = round(level - LEVEL_ONE * room(stream, decoded) / slope)
+            guess = min(max(guess, LEVELS[0]), LEVELS[-1])
+            if abs(guess - level) < NEAR:
+                break
+        latent, tried = self._refined(latent, decoded, level), dict[int, Bitstream]()
+
+        def room_at(level: int) -> float:
+            nonlocal decoded
+            tried[level], decoded = self.coder.encode(latent, level)
+            return room(tried[level], decoded)
+
+        level, spare = _nearest_with_room(room_at, slope, guess)
+        best = tried[level]
+        return (best, decoded if level == [*tried][-1] else self.coder.decode(best)), spare
+
+    @torch.no_grad()
+    def _refined(self, latent: Tensor, decoded: Tensor, level: int) -> Tensor:
+        """The trellis weighs bits against the squared distance from `latent`. So move that to where
+        a Newton step from the decoded values puts the least error of the image, and average."""
+        model, levels, steps = self.coder.model, as_levels(level), OWN_STEPS + self.refine_steps
+        gains = model.quantiser.gains(levels.to(model.device)).flatten().cpu()
+        curvatures = 2 * STEP_BITS * gains.square() / distortion_weight(levels)
         for step in range(steps):
-            values = model.unrounded((self.latent + moves * step_sizes)[None], levels)
-            noise = torch.rand(values.shape, generator=generator).to(values) - 0.5
-            restored = model.restored(values + noise, levels)[0]
-            _, gradient = error_gradient(model, restored.detach(), self.image)
-            error = distortion_weight(levels) * (restored * gradient).sum()
-            (moves.grad,) = torch.autograd.grad(
-                model.entropy_model.cost(values, levels) + error, moves
-            )
-            optimiser.param_groups[0]["lr"] = REFINING_RATE * (1 - step / steps)
-            optimiser.step()
-            if progress:
-                progress((step + 1) / steps)
-        self.latent = self.latent + moves.detach() * step_sizes
+            decoded = self.coder.encode(latent, level)[1] if step else decoded
+            _, gradient = error_gradient(model, decoded, self.image)
+            latent = latent.lerp(decoded - gradient / curvatures, 2 / (4 + step))
+            if self.progress:
+                self.progress((step + 1) / steps)
+        return latent
 
 
 def _nearest_with_room(room: Callable[[int], float], slope: float, level: int) -> tuple[int, float]:

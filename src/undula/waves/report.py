@@ -121,7 +121,7 @@ def _wave_pictures(
     """The strongest waves' speeds and real parts, less those of a plain grey image."""
     if not equations.diagonalisable:
         return []
-    latents = torch.cat([latent, analysis.grey_latent(model, latent)])
+    latents = torch.cat([model.unpacked(latent), analysis.grey_latent(model, latent)])
     image, grey = analysis.wave_maps(model, latents, equations)
     waves = (image - grey).real
     # Waves of conjugate speeds have the same real part.

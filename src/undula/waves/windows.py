@@ -7,6 +7,7 @@ The result is that of the whole image at once, so windows leave no seams.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -45,14 +46,27 @@ def windows(shape: tuple[int, ...], patch: int, reach: int) -> Iterator[tuple[Bo
 
 @torch.no_grad()
 def encode_samples(model: HiddenWaves, image: Signal) -> Tensor:
-    """The initial conditions (rows, columns, M, C) of an image, on the CPU."""
+    """An image's latent, without a batch axis, on the CPU."""
+    return model.within_budget(partial(initial_conditions, model, image), 1)[0].cpu()
+
+
+@torch.no_grad()
+def initial_conditions(model: HiddenWaves, image: Signal, levels: Tensor | None) -> Tensor:
+    """(1, rows, columns, M, C), on the CPU."""
     config, description = model.config, image.description
-    latent = torch.empty(config.latent_shape(*description.shape), dtype=torch.float32)
+    grid = config.latent_shape(*description.shape)[:2]
+    latent = torch.empty(*grid, config.paths, config.channels, dtype=torch.float32)
     with model.evaluating():
         for core, outer, inner in windows(description.shape, config.patch, model.encoder.reach):
             rgb = to_rgb(image.samples[in_pixels(outer, config.patch)], description)
-            latent[core] = model.encode(rgb[None].to(model.device))[0][inner].cpu()
-    return latent
+            found = model.initial_conditions(rgb[None].to(model.device), levels)
+            latent[core] = found[0][inner].cpu()
+    return latent[None]
+
+
+def unpacked(model: HiddenWaves, latent: Tensor) -> Tensor:
+    """The initial conditions that a latent without a batch axis holds."""
+    return model.unpacked(latent[None].to(model.device))[0].to(latent.device)
 
 
 @torch.no_grad()
@@ -60,7 +74,7 @@ def decode_samples(model: HiddenWaves, latent: Tensor, description: Description)
     """Samples (height, width, channels) as `description` gives them."""
     samples = np.empty((*description.shape, description.channels), description.dtype)
     with model.evaluating():
-        for box, rgb in decode_windows(model, latent, description.shape):
+        for box, rgb in decode_windows(model, unpacked(model, latent), description.shape):
             samples[box] = to_samples(rgb, description)
     return samples
 
@@ -84,12 +98,12 @@ def refine(
     steps: int,
     progress: Callable[[float], None] | None = None,
 ) -> Tensor:
-    """Lower the squared error of `latent` (rows, columns, M, C) in about `steps` passes.
+    """Lower the squared error of `latent` in about `steps` passes.
 
     L-BFGS with a line search needs no learning rate, which would differ from model to model, and
     never ends above where it began.
     """
-    best, latent = (math.inf, latent), latent.clone().requires_grad_()
+    best, latent = (math.inf, latent), latent.contiguous().clone().requires_grad_()
     optimiser = torch.optim.LBFGS(
         [latent], max_iter=steps, max_eval=steps, history_size=8, line_search_fn="strong_wolfe"
     )
@@ -117,11 +131,12 @@ def error_gradient(model: HiddenWaves, latent: Tensor, image: Signal) -> tuple[f
     """The sum of the pixels' mean squared errors and its gradient, found in bounded memory."""
     description, latent = image.description, latent.clone().requires_grad_()
     grey = description.channels - description.alpha == 1
-    total, gradient = 0.0, torch.zeros_like(latent)
-    for box, rgb in decode_windows(model, latent, description.shape):
+    conditions = unpacked(model, latent)
+    total, gradient = 0.0, torch.zeros_like(conditions)
+    for box, rgb in decode_windows(model, conditions, description.shape):
         difference = rgb - to_rgb(image.samples[box], description).to(rgb.device)
         # A grey image is the mean of the three channels, which leaves the colours free.
         error = difference.mean(0).square().sum() if grey else difference.square().sum() / 3
-        gradient += torch.autograd.grad(error, latent)[0]
+        gradient += torch.autograd.grad(error, conditions)[0]
         total += error.item()
-    return total, gradient
+    return total, torch.autograd.grad((conditions * gradient).sum(), latent)[0].contiguous()

@@ -23,7 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     goal = parser.add_mutually_exclusive_group()
     goal.add_argument("--size", help="the most bytes to store, such as 20kB")
     goal.add_argument("--psnr", type=float, metavar="DB", help="the quality to store")
-    options.add_model_flags(parser)
+    options.add_latent_size_flag(goal)
+    options.add_model_flag(parser)
     options.add_refine_flags(parser)
     options.add_device_flags(parser)
     add_force_flag(parser)
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     from undula.waves.latent import check_goal
     from undula.waves.pretrained import BUNDLED, CODEC
 
-    coding = (size or args.psnr is not None) and args.latent_size is None
+    coding = size or args.psnr is not None
     source = args.model or (BUNDLED / CODEC if coding else None)
     model, failures = options.load_model(source, args, args.latent_size), []
     check_goal(model, size, args.psnr, args.refine_steps)

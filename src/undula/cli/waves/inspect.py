@@ -4,13 +4,19 @@ import argparse
 from pathlib import Path
 
 from undula.cli.console import add_force_flag, emit
-from undula.cli.waves.options import add_device_flags, add_model_flags, load_model
+from undula.cli.waves.options import (
+    add_device_flags,
+    add_latent_size_flag,
+    add_model_flag,
+    load_model,
+)
 from undula.files import make_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
-    add_model_flags(parser)
+    add_model_flag(parser)
+    add_latent_size_flag(parser)
     text = "the two images to study (default: two that come with scikit-image)"
     parser.add_argument("--images", nargs=2, type=Path, metavar="IMAGE", help=text)
     add_device_flags(parser)

@@ -39,14 +39,13 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
     add_threads_flag(parser)
 
 
-def add_model_flags(parser: argparse.ArgumentParser) -> None:
+def add_model_flag(parser: argparse.ArgumentParser) -> None:
     text = "a trained model's folder, or a bundled model's name"
     parser.add_argument("--model", type=Path, metavar="MODEL_DIR", help=text)
-    add_latent_size_flag(parser)
 
 
-def add_latent_size_flag(parser: argparse.ArgumentParser, **form: Any) -> None:
-    text = "numbers for 256x256 pixels: 2048, 4096, 8192 (the default) or 16384"
+def add_latent_size_flag(parser: argparse._ActionsContainer, **form: Any) -> None:
+    text = "numbers for 256x256 pixels: such as 2048, 4096, 8192 (the default) or 16384"
     parser.add_argument("--latent-size", type=int, metavar="N", help=text, **form)
 
 

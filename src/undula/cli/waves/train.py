@@ -34,17 +34,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    (model, training), start = PRESETS[args.preset or "small"], []
+    (model, training), start = PRESETS[args.preset or "small"], None
     if args.start:
         from undula.waves.model import HiddenWaves
 
-        start.append(HiddenWaves.from_pretrained(args.start, latent_size=args.latent_size))
-        model, training = start[0].config, fine_tuning(start[0].config)
-        for halvings in range(1, args.sizes or 1):
-            smaller = model.latent_size(256, 256) >> halvings
-            start.append(HiddenWaves.from_pretrained(args.start, latent_size=smaller))
+        start = HiddenWaves.from_pretrained(args.start, latent_size=args.latent_size)
+        model, training = start.config, fine_tuning(start.config)
     elif args.latent_size:
-        raise UndulaError("--latent-size picks a size of the --from model; else give --channels.")
+        raise UndulaError("--latent-size sizes the --from model; else give --budget or --channels.")
     model = replace(model, **given(args, model))
     changes = given(args, training)
     if changes.keys() & {"steps", "epochs", "time"}:

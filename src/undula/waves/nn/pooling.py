@@ -1,7 +1,8 @@
 """From an encoder's features to initial conditions, patch by patch."""
 
-import torch
 from torch import Tensor, nn
+
+from undula.waves.nn.weights import normal
 
 
 def split_patches(grid: Tensor, side: int) -> Tensor:
@@ -20,9 +21,9 @@ class LinearPooling(nn.Module):
     def __init__(self, features: int, places: int, paths: int, channels: int) -> None:
         super().__init__()
         size = paths * channels
-        self.weight = nn.Parameter(torch.randn(size, places, features) / (places * features) ** 0.5)
+        self.weight = normal(size, places, features, deviation=(places * features) ** -0.5)
         # Normalisation is singular at zero. Around an offset of unit size, waves are nearly linear.
-        self.offset = nn.Parameter(torch.randn(paths, channels))
+        self.offset = normal(paths, channels)
 
     def forward(self, features: Tensor) -> Tensor:
         pooled = features.flatten(1) @ self.weight.flatten(1).T
@@ -35,9 +36,9 @@ class AttentionPooling(nn.Module):
     def __init__(self, features: int, places: int, paths: int, channels: int) -> None:
         super().__init__()
         heads = max(count for count in range(1, 17) if channels % count == 0)
-        self.queries = nn.Parameter(torch.randn(paths, channels))
+        self.queries = normal(paths, channels)
         # Attention ignores order, and an image cannot be rebuilt without knowing what lay where.
-        self.positions = nn.Parameter(0.2 * torch.randn(places, features))
+        self.positions = normal(places, features, deviation=0.2)
         self.attention = nn.MultiheadAttention(
             channels, heads, kdim=features, vdim=features, batch_first=True
         )

@@ -10,6 +10,7 @@ Each of M paths grows a whole map from its own initial condition, and the maps a
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from undula.waves.config import START_OFFSETS
+from undula.waves.nn.weights import normal
 
 EPSILON = 1e-6
 """Added to the variance, so that a constant vector stays where it is."""
@@ -104,9 +106,9 @@ class Finola(nn.Module):
         # A walk across the map then changes a unit vector by about the same amount at any size.
         deviation = min(0.5, 3 / max(shape)) / math.sqrt(channels)
         if speeds == "complex":
-            self.free = nn.Parameter(deviation * torch.randn(4, channels, channels))
+            self.free = normal(4, channels, channels, deviation=deviation)
         else:
-            self.projection = nn.Parameter(deviation * torch.randn(channels, channels))
+            self.projection = normal(channels, channels, deviation=deviation)
         if speeds == "real":
             # Alpha and beta of each direction: away from zero, so that B starts invertible.
             signs = torch.randn(4, channels).sign()
@@ -121,8 +123,9 @@ class Finola(nn.Module):
 
     def forward(self, initial_conditions: Tensor) -> Tensor:
         """(batch, M, C) -> (batch, height, width, C)."""
-        # Rounding errors add up along a walk, so it is never done in half precision.
-        with torch.autocast(initial_conditions.device.type, enabled=False):
+        # Rounding errors add up along a walk, so a long one never takes steps in half precision.
+        device = initial_conditions.device.type
+        with torch.autocast(device, enabled=False) if max(self.shape) > 4 else nullcontext():
             matrices = self.matrices()
             origins = initial_conditions.to(matrices.right.dtype)
             return propagate(origins, matrices, self.starts, self.shape)

@@ -6,23 +6,29 @@ before they have learned what to carry. Principal components would mix terms of 
 which edges are no longer sparse: that costs a codec 0.6 dB at first.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.fft import dctn, idctn
+from scipy.fft import dct, dctn, idctn
+from scipy.linalg import block_diag
 from torch import Tensor, nn
 from torch.nn import functional
 
 from undula.waves.model import PIXEL_DEVIATION, PIXEL_MEAN, HiddenWaves
-from undula.waves.nn.entropy_model import WEIGHTS, Group
+from undula.waves.nn.entropy_model import Group
+from undula.waves.nn.levels import step_size
 from undula.waves.nn.plane_waves import WavePooling
 from undula.waves.nn.pooling import LinearPooling, join_patches
+from undula.waves.nn.pyramid import Blocks, Lapping
 
 STRONGEST = 2.0
 """Stronger terms are scaled down to this deviation, or their weights' noise would hide the
 faint ones."""
+STEP, LOUDEST = 2.0, 4.0
+"""What the blocks see at first: the size of a step, and the largest deviation."""
+LAPPING_SCALE = 1.3
+"""1 would be orthogonal. This makes the functions of synthesis smoother than those of analysis."""
 RIDGE = 1e-3
 
 
@@ -74,10 +80,21 @@ def start_as_dct(model: HiddenWaves, crops: Tensor) -> None:
     first, *ups = [layer for layer in model.decoder.children() if isinstance(layer, nn.Conv2d)]
     pixels = ((crops - PIXEL_MEAN) / PIXEL_DEVIATION).float()
     terms = Terms(torch.eye(3, dtype=torch.float32)[..., None, None], torch.zeros(3).float())
+    stages = []
     for side, down, up in zip((4, 8, 16), downs, reversed(ups), strict=True):
         analysis, synthesis = _matrices(terms, terms := _strongest(pixels, side, down.out_channels))
         _set(down, analysis)
         _set(up, synthesis.flatten(1).T)
+        stages.append(terms)
+    if model.config.has_levels:
+        for network in (model.encoder, model.decoder):
+            for layer in network.children():
+                if isinstance(layer, Blocks):
+                    _start_in_steps(layer, stages[0])
+                if isinstance(layer, Lapping):
+                    matrix = _lapping(stages[1], layer.axis)
+                    matrix = matrix if network is model.encoder else matrix.inverse()
+                    layer.change.copy_(matrix - torch.eye(len(matrix)))
 
     features, pooling = model.encoder(pixels), model.pooling
     if isinstance(pooling, WavePooling):
@@ -88,9 +105,12 @@ def start_as_dct(model: HiddenWaves, crops: Tensor) -> None:
         pooling.weight.copy_(_matrices(terms, kept)[0].flatten(2).mT)
         if model.config.codec:
             _start_codec(model, kept)
+        if model.config.budget:
+            model.allocation.log_gains.copy_((kept.units / _step(0)).log())
 
     # The decoder's first layer undoes the waves, as well as least squares can.
-    maps = model.feature_maps(model.initial_conditions(crops))
+    levels = torch.linspace(0, 1, len(crops)).to(crops) if model.config.has_levels else None
+    maps = model.feature_maps(model.initial_conditions(crops, levels))
     maps = maps + (0 if model.positions is None else model.positions)
     inputs = _gathered(join_patches(maps), first.stride[0]).flatten(0, 2).double()
     mean, targets = inputs.mean(0), _gathered(features, 1).flatten(0, 2).double()
@@ -100,9 +120,42 @@ def start_as_dct(model: HiddenWaves, crops: Tensor) -> None:
     _set(first, matrix, targets.mean(0) - matrix @ mean)
 
 
+def _lapping(terms: Terms, axis: int) -> Tensor:
+    """The pre-filter of a lapped DCT, on the features of two blocks side by side.
+
+    See Tran, Liang and Tu, "Lapped Transform via Time-Domain Pre- and Post-Filtering".
+    """
+    same = np.eye(terms.images.shape[axis])
+    second, fourth = (dct(same, kind, axis=0, norm="ortho") for kind in (2, 4))
+    fourth[0] *= LAPPING_SCALE
+    butterfly = np.block([[same, same[::-1]], [same[::-1], -same]])
+    on_pixels = butterfly @ block_diag(same, np.flip(second.T @ fourth)) @ butterfly / 2
+    pair = terms.images, torch.zeros_like(terms.images)
+    images = torch.cat([torch.cat(pair, axis), torch.cat(pair[::-1], axis)]).movedim(axis, -1)
+    filtered, units = images @ torch.from_numpy(on_pixels.T).float(), terms.units.repeat(2)
+    unused = torch.diag(images.flatten(1).eq(0).all(1))
+    return images.flatten(1) @ filtered.flatten(1).T * units / units[:, None] + unused
+
+
+def _step(level: float) -> float:
+    return step_size(level) / PIXEL_DEVIATION
+
+
+def _start_in_steps(blocks: Blocks, found: Terms) -> None:
+    """A term of many steps gets a larger unit, or it would hide the others from the blocks."""
+    least, most = (
+        (
+            found.units / torch.hypot(torch.tensor(_step(level) / STEP), found.deviations / LOUDEST)
+        ).log()
+        for level in (0, 1)
+    )
+    blocks.log_gains.copy_(least)
+    blocks.slopes.copy_(most - least)
+
+
 def _start_codec(model: HiddenWaves, found: Terms) -> None:
     """One step size for all terms, the best at level 0, and scales to match."""
-    step = math.sqrt(3 * 6 / (math.log(2) * WEIGHTS[0])) / PIXEL_DEVIATION
+    step = _step(0)
     model.quantiser.log_gains.copy_((found.units / step).log())
     log_scales = (0.3 * found.deviations / step).clamp(min=1e-3).log()
     for group in model.entropy_model.groups:

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,9 +14,7 @@ from undula.nn.soap import SoapOptimiser
 from undula.runtime.processes import Processes
 from undula.waves.config import ModelConfig, Resources, TrainingConfig
 from undula.waves.model import HiddenWaves
-from undula.waves.nn.entropy_model import EntropyModel
-from undula.waves.nn.pyramid import Blocks, NormalisedBlock
-from undula.waves.sizes import joined, picked
+from undula.waves.nn.pyramid import Blocks
 from undula.waves.training.objective import Objective
 
 HOST_BYTES = 4 << 30
@@ -61,66 +58,57 @@ def learning_rate(config: TrainingConfig, step: int, steps: int) -> float:
 
 
 class Learner:
-    """Models of one or more sizes, with their optimiser. A step trains one of them.
-
-    `micro_batch` crops go through it at a time.
-    """
+    """A model with its optimiser. `micro_batch` crops go through it at a time."""
 
     def __init__(
         self,
-        models: list[HiddenWaves],
+        model: HiddenWaves,
         config: TrainingConfig,
         resources: Resources,
         processes: Processes,
     ) -> None:
-        self.models, self.config = models, config
+        self.model, self.config = model, config
         self.device = device = processes.device
-        most = choose_micro_batch(models[0].config, config.crop**2, device)
+        most = choose_micro_batch(model.config, config.crop**2, device)
         self.micro_batch = resources.micro_batch or most
         self.precision = choose_precision(config.precision, device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)
-        self.objective = Objective(models, config)
-        self._shared = None
-        if processes.count > 1:
-            several = len(models) > 1
-            self._shared = DistributedDataParallel(self.objective, find_unused_parameters=several)
+        self.objective = Objective(model, config)
+        self._shared = DistributedDataParallel(self.objective) if processes.count > 1 else None
         # Unscaled gradients would underflow in float16, so SOAP never rotates in it.
         rotations = torch.bfloat16 if self.precision == torch.bfloat16 else torch.float32
-        groups = _groups(models, config.weight_decay)
+        groups = _groups(model, config.weight_decay)
         self.optimiser = (
             SoapOptimiser(groups, config.learning_rate, precision=rotations)
             if config.optimiser == "soap"
             else torch.optim.AdamW(groups, config.learning_rate)
         )
-        for model in models:
-            model.recompute = resources.recompute
+        model.recompute = resources.recompute
         for module in self.objective.modules():
-            if resources.compile and isinstance(module, NormalisedBlock | EntropyModel):
+            if resources.compile and isinstance(module, Blocks):
                 module.compile(dynamic=False)
         plain = not (self._shared or self.scaler.is_enabled() or resources.recompute)
-        self._graphs: dict[int, _Graph] | None = {} if plain and device.type == "cuda" else None
+        # A codec's trellis runs on the CPU.
+        self._replays = plain and device.type == "cuda" and not model.config.codec
+        self._graph: _Graph | None = None
 
-    def step(self, crops: Tensor, size: int, rate: float) -> Tensor:
+    def step(self, crops: Tensor, rate: float) -> Tensor:
         """Learn from 8-bit (crops, side, side, 3), without waiting for the device.
 
         Returns their mean PSNR beforehand, or NaN if training has diverged.
         """
         crops = crops.to(self.device, non_blocking=True)
         self.optimiser.zero_grad()
-        if self._graphs is None:
-            psnr = self._backward(crops, size)
-        else:
-            if size not in self._graphs:
-                backward = partial(self._backward, size=size)
-                self._graphs[size] = _Graph(backward, crops, self.models[size])
-            psnr = self._graphs[size].replay(crops)
+        if self._replays and self._graph is None:
+            self._graph = _Graph(self._backward, crops, self.model)
+        psnr = self._graph.replay(crops) if self._graph else self._backward(crops)
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["share"]
         self.scaler.step(self.optimiser)
         self.scaler.update()
         return psnr
 
-    def _backward(self, crops: Tensor, size: int) -> Tensor:
+    def _backward(self, crops: Tensor) -> Tensor:
         self.objective.train()
         parts, errors = (crops.movedim(3, 1) / 255).float().split(self.micro_batch), []
         mixed = self.precision != torch.float32
@@ -129,22 +117,18 @@ class Learner:
             last = part is parts[-1]
             with self._shared.no_sync() if self._shared and not last else nullcontext():
                 with torch.autocast(self.device.type, self.precision, mixed, cache_enabled=False):
-                    losses, found = (self._shared or self.objective)(part, size)
+                    losses, found = (self._shared or self.objective)(part)
                 self.scaler.scale(losses.sum() / len(crops)).backward()
             errors.append(found.detach())
         self.scaler.unscale_(self.optimiser)
-        weights = self.models[size].parameters()
-        norm = nn.utils.clip_grad_norm_(weights, self.config.clip or math.inf)
+        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip or math.inf)
         psnr = -10 * torch.cat(errors).clamp(min=1e-10).log10().mean()
         # In float16 an overflow is routine: the scaler leaves that step out and scales down.
         return psnr.nan_to_num(0, 0, 0) if self.scaler.is_enabled() else psnr + 0 * norm
 
-    def weights(self) -> dict[str, Tensor]:
-        return joined({model.config.channels: model.state_dict() for model in self.models})
-
     def tensors(self) -> dict[str, Tensor]:
         """The weights as model/NAME, and the optimiser's state as optimiser/INDEX/NAME."""
-        tensors = {f"model/{name}": tensor for name, tensor in self.weights().items()}
+        tensors = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
         for index, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in state.items()}
         return tensors
@@ -157,35 +141,30 @@ class Learner:
                     weights[name] = tensor
                 case ["optimiser", index, name]:
                     state.setdefault(int(index), {})[name] = tensor
-        for model in self.models:
-            model.load_state_dict(picked(weights, model.config.channels))
+        self.model.load_state_dict(weights)
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
 
 
-def _groups(models: list[HiddenWaves], decay: float) -> list[dict[str, Any]]:
-    """The weights that all the models share, and then each one's own. Only matrices decay."""
-    shared = set.intersection(*(set(model.parameters()) for model in models))
-    owners = [[weight for weight in models[0].parameters() if weight in shared]]
-    owners += [[weight for weight in each.parameters() if weight not in shared] for each in models]
+def _groups(model: HiddenWaves, decay: float) -> list[dict[str, Any]]:
+    """Only matrices decay."""
+    between = [model.pooling, *([model.generator] if model.config.has_levels else [])]
     linear = {
         weight
-        for model in models
+        for layer in (*model.encoder.children(), *between, *model.decoder.children())
         if model.config.encoder == model.config.decoder == "pyramid"
-        for layer in (*model.encoder.children(), model.pooling, *model.decoder.children())
         if not isinstance(layer, Blocks)
         for weight in layer.parameters()
     }
     groups = defaultdict(list)
-    for owner, weights in enumerate(owners):
-        for weight in weights:
-            groups[owner, weight.ndim <= 1, weight in linear].append(weight)
+    for weight in model.parameters():
+        groups[weight.ndim <= 1, weight in linear].append(weight)
     return [
         {
             "params": weights,
             "weight_decay": 0 if flat else decay,
             "share": LINEAR_SHARE if slow else 1,
         }
-        for (_, flat, slow), weights in sorted(groups.items())
+        for (flat, slow), weights in sorted(groups.items())
     ]
 
 

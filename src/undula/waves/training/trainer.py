@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +22,20 @@ from undula.waves.config import ModelConfig, Resources, TrainingConfig
 from undula.waves.model import HiddenWaves
 from undula.waves.photos import Photos
 from undula.waves.pixels import centre_square, from_bytes
-from undula.waves.sizes import share_convolutions
 from undula.waves.training import checkpoint
 from undula.waves.training.batches import Batches, split
 from undula.waves.training.checkpoint import CHECKPOINT, Checkpoint, Record, Validation
 from undula.waves.training.first_weights import start_as_dct
 from undula.waves.training.learner import Learner, learning_rate
 from undula.waves.training.objective import scored
+from undula.waves.training.zones import fit_zones
 
 UNCHECKED_STEPS = 50
 """Reading a step's result waits for the device, so so many are read together."""
 SAMPLE_PIXELS = 1 << 21
 """From which the first weights are found."""
+ZONE_PATCHES = 1 << 17
+CROPS_A_PHOTO = 8
 SAMPLE_PHOTOS = 6
 OUTPUTS = (pretrained.WEIGHTS, pretrained.CONFIG, *checkpoint.PROGRESS)
 UNFINISHED = "unfinished"
@@ -66,7 +68,7 @@ def train(
     training: TrainingConfig,
     resources: Resources | None = None,
     *,
-    start: HiddenWaves | Sequence[HiddenWaves] = (),
+    start: HiddenWaves | None = None,
     force: bool = False,
     observer: Observer | None = None,
 ) -> TrainingResult:
@@ -74,10 +76,9 @@ def train(
 
     A run that `folder` already holds is resumed, unless `force` starts it again. A model that is
     there stays until the run that replaces it has ended. With `start`, a model of this
-    configuration or one for each of the sizes, the run begins from their weights.
+    configuration, the run begins from its weights.
     """
     resources = resources or Resources()
-    start = [start] if isinstance(start, HiddenWaves) else start
     with joining(choose_device(resources.device)) as processes, ExitStack() as claims:
         run = _Run(Photos(data), folder, model, training, resources, processes, start)
         run.begin(force, claims)
@@ -109,7 +110,7 @@ class _Run:
         training: TrainingConfig,
         resources: Resources,
         processes: Processes,
-        start: Sequence[HiddenWaves],
+        start: HiddenWaves | None,
     ) -> None:
         self.photos, self.folder, self.training = photos, folder, training
         self.resources, self.processes = resources, processes
@@ -120,29 +121,32 @@ class _Run:
         self.steps = training.steps or math.ceil(training.epochs * epoch_steps)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(training.seed)
-            sizes = [replace(model, channels=model.channels >> n) for n in range(training.sizes)]
-            self.models = [HiddenWaves(each).to(processes.device, torch.float32) for each in sizes]
-        share_convolutions(self.models)
+            self.model = HiddenWaves(model).to(processes.device, torch.float32)
         if start:
-            if [each.config for each in start] != sizes:
+            if start.config != model:
                 raise UndulaError(
                     "A run from a model keeps its architecture; "
                     "leave out the settings that change it."
                 )
-            for own, given in zip(self.models, start, strict=True):
-                own.load_state_dict(given.state_dict())
+            self.model.load_state_dict(start.state_dict())
         elif model.encoder == model.decoder == "pyramid":
-            side = model.patch * math.ceil(128 / model.patch)
-            first = replace(training, graphics=0), side, range(math.ceil(SAMPLE_PIXELS / side**2))
-            crops = from_bytes(Batches(photos, learning, *first)[0].crops.numpy())
-            for each in self.models:
-                start_as_dct(each, crops.to(processes.device))
-        self.learner = Learner(self.models, training, resources, processes)
+            start_as_dct(self.model, self._sample(SAMPLE_PIXELS))
+        if model.budget:
+            fit_zones(self.model, self._sample(ZONE_PATCHES * model.patch**2))
+        self.learner = Learner(self.model, training, resources, processes)
         settings: dict[str, Any] = asdict(model) | asdict(training)
-        settings["start"] = start[0].fingerprint()[:12] if start else None
+        settings["start"] = start.fingerprint()[:12] if start else None
         settings["precision"] = str(self.learner.precision).removeprefix("torch.")
         settings["data"] = photos.fingerprint()
         self.record = Record(settings, skipped=dict(photos.skipped))
+
+    def _sample(self, pixels: int) -> torch.Tensor:
+        """Crops with about so many pixels, or fewer from a few photos."""
+        patch, learning = self.model.config.patch, self.batches.indices
+        side = patch * math.ceil(128 / patch)
+        count = min(math.ceil(pixels / side**2), CROPS_A_PHOTO * len(learning))
+        batches = Batches(self.photos, learning, self.training, side, range(count))
+        return from_bytes(batches[0].crops.numpy()).to(self.processes.device)
 
     def begin(self, force: bool, claims: ExitStack) -> None:
         """Only the leader looks at the folder, so machines need not share a file system."""
@@ -203,12 +207,12 @@ class _Run:
         for batch in loader:
             torch.manual_seed(hash((training.seed, record.step, self.processes.rank)))
             rate = learning_rate(training, done, length)
-            waiting.append(self.learner.step(batch.crops, record.step % training.sizes, rate))
+            waiting.append(self.learner.step(batch.crops, rate))
             record.skipped |= batch.skipped
             record.step += 1
-            # Each size's first step also compiles, and would take the time of the warm-up.
+            # The first step also compiles, and would take the time of the warm-up.
             before, clock = clock, time.monotonic()
-            record.seconds += (clock - before) * (record.step > resumed + training.sizes)
+            record.seconds += (clock - before) * (record.step > resumed + 1)
             earlier, done = done, min(self._progress()[0], length)
             due = done * training.validations // length > earlier * training.validations // length
             saves = due or record.step % self.resources.checkpoint_every == 0
@@ -239,18 +243,18 @@ class _Run:
         return self.steps or math.ceil(max(self.record.step, 1) / max(share, 1e-6))
 
     def _validate(self) -> None:
-        """Score the held-out photos, each process its share, and save the models if best."""
+        """Score the held-out photos, each process its share, and save the model if best."""
         record, processes = self.record, self.processes
         self.learner.objective.eval()
         total, pairs = np.zeros(1), list[tuple[np.ndarray, np.ndarray]]()
         for index in self.held_out[processes.rank :: processes.count]:
             photo = self.photos.get(int(index))
             assert photo is not None, "split() holds out only photos that it has read"
-            original = centre_square(photo, self.models[0].config.image_side)
-            scores, rebuilt = zip(*(scored(model, original) for model in self.models), strict=True)
-            total = total + np.ravel(scores)
+            original = centre_square(photo, self.model.config.image_side)
+            scores, rebuilt = scored(self.model, original)
+            total = total + scores
             if len(pairs) < SAMPLE_PHOTOS:
-                pairs.append((original, rebuilt[0]))
+                pairs.append((original, rebuilt))
         steps = record.step - (record.history[-1].step if record.history else 0)
         parts = sum(processes.gather(total), np.zeros(1)) / len(self.held_out)
         found = Validation(
@@ -260,16 +264,16 @@ class _Run:
         record.psnr_sum = 0.0
         if processes.leads:
             if record.best is found:
-                self._save_models()
+                self._save_model()
             checkpoint.write_progress(self.folder, record, np.stack(pairs, axis=1))
 
-    def _save_models(self) -> None:
-        weights, channels = self.learner.weights(), [model.config.channels for model in self.models]
+    def _save_model(self) -> None:
+        weights = self.model.state_dict()
         if self.training.half:
             weights = {
                 name: w.half() if w.is_floating_point() else w for name, w in weights.items()
             }
-        pretrained.save(self.folder, self.models[0].config, weights, channels, force=True)
+        pretrained.save(self.folder, self.model.config, weights, force=True)
 
     def _save(self) -> None:
         for skipped in self.processes.gather(self.record.skipped):
