@@ -25,7 +25,7 @@ DEPTHS, FAR_DEPTH = (6, 7, 8, 10, 12), 18
 """How far each level reaches, in its nodes; and those with at most 32 nodes along the box."""
 SPARE = 2
 """Nodes of that reach which a spline reads beyond a point."""
-CHUNK = 1 << 13
+CHUNK = 1 << 15
 
 
 class SignedDistance:

@@ -53,8 +53,10 @@ def splat(grid: Any, points: Any, normals: Any, reach: float, aside: float) -> N
                         )
                         height = dx * nx + dy * ny + dz * nz
                         square = max(height * height, rest + dy * dy + dz * dz)
-                        nearer = square < abs(plane[m])
-                        plane[m] = np.copysign(square, height) if nearer else plane[m]
+                        # Every node is written: a masked store is slow on some processors.
+                        old = plane[m]
+                        sign = height if square < abs(old) else old
+                        plane[m] = np.copysign(min(square, abs(old)), sign)
 
 
 @entry_point
