@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from skimage.data import coffee
 from torch import nn
 
 from undula.errors import UndulaError
@@ -14,6 +15,7 @@ from undula.fields.metrics import psnr
 from undula.kernels import range_coder
 from undula.signals import from_array
 from undula.waves import codec as coding
+from undula.waves import rate_control
 from undula.waves.codec import LARGEST_INPUT, LARGEST_WEIGHT, LEVEL_ONE, LEVELS, Coder
 from undula.waves.latent import LatentImage
 from undula.waves.nn.quantiser import rounded
@@ -111,11 +113,12 @@ def test_a_psnr_is_just_met(codec, face, wanted, grey):
     assert wanted <= psnr(image.samples, decoded) < wanted + 0.15
 
 
-def test_refining_raises_the_quality_at_one_size(codec, face):
-    plain, refined = (
-        LatentImage.encode(from_array(face), codec, size=2000, refine_steps=n) for n in (0, 10)
-    )
-    assert refined.report["psnr"] > plain.report["psnr"] + 0.03
+def test_each_refinement_raises_the_quality_at_one_size(codec, monkeypatch):
+    """On a smaller picture, the trellis's luck would hide the gain of the later steps."""
+    image = from_array(coffee()[100:356, 200:456])
+    monkeypatch.setattr(rate_control, "OWN_STEPS", 0)
+    found = [LatentImage.encode(image, codec, size=8000, refine_steps=n) for n in (0, 1, 5)]
+    assert np.diff([each.report["psnr"] for each in found]).min() > 0.03
 
 
 @pytest.mark.parametrize(
