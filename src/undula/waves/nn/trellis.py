@@ -1,7 +1,7 @@
 """How a codec rounds and codes one pass of its entropy model: by trellis-coded quantisation.
 
 A pass's distances from their means become whole *numbers*, in one sequence from the widest scale to
-the narrowest. Stored files depend on the figures here, which were measured on training photos.
+the narrowest. Stored files depend on the figures here, which were fitted to a few photos.
 """
 
 from decimal import Decimal, localcontext
@@ -16,7 +16,7 @@ from undula.waves.nn.levels import STEP_BITS
 
 LOG_SCALES, LOG_SCALE_ONE = range(-8 * 32, 8 * 32 + 1), 32
 SPACING = 0.7
-"""Between the numbers, in steps. At this, the error is that of plain rounding to whole steps."""
+"""Between the numbers, in steps. A state allows every second one."""
 EDGES = (0.64, 1.9, 1.28), (0.25, 1.33, 1.28)
 """In steps, for even and odd states: around zero, the next, and between later ones."""
 NARROW_SCALE = 0.2
