@@ -19,7 +19,7 @@ from undula.waves import rate_control
 from undula.waves.codec import LARGEST_INPUT, LARGEST_WEIGHT, LEVEL_ONE, LEVELS, Coder
 from undula.waves.latent import LatentImage
 from undula.waves.nn.quantiser import rounded
-from undula.waves.nn.trellis import Sequence
+from undula.waves.nn.trellis import Trellis
 from undula.waves.windows import encode_samples
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -37,13 +37,13 @@ def coder(codec):
 
 def through_trellis(log_scales, values):
     """The values as they are decoded, the file's bits, and the bits that training expects."""
-    sequence, stream = Sequence(log_scales), range_coder.writer(len(values))
-    numbers, _ = sequence.quantise(values)
-    sequence.code(stream, numbers)
+    trellis, stream = Trellis(log_scales), range_coder.writer(len(values))
+    numbers, _ = trellis.quantise(values)
+    trellis.code(stream, numbers)
     data = range_coder.written(stream)
-    assert np.array_equal(sequence.code(range_coder.reader(data), 0 * numbers), numbers)
+    assert np.array_equal(trellis.code(range_coder.reader(data), 0 * numbers), numbers)
     decoded, bits = rounded(torch.from_numpy(values), torch.from_numpy(log_scales))
-    assert np.array_equal(decoded, sequence.distances(numbers))
+    assert np.array_equal(decoded, trellis.distances(numbers))
     return decoded.numpy(), 8 * len(data), bits.sum().item()
 
 

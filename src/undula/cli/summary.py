@@ -11,6 +11,7 @@ from undula.signals import Description
 from undula.signals.datasets import listed
 from undula.storage.container import Container
 from undula.storage.shares import shares
+from undula.waves.header import latent_report
 
 FREE_MEMORY, MEMORY_PER_BYTE = 1 << 26, 256
 """In bytes: what expanding a version 1 file may take, only to count its parameters."""
@@ -28,9 +29,7 @@ def summarise(container: Container, path: Path) -> dict[str, Any]:
     if container.kind == "waves":
         description = Description.from_json(header["signal"])
         shape = header.get("shape") or container.outline("initial_conditions").shape
-        *_, paths, equations = shape = [int(count) for count in shape]
-        report = {"latent_size": math.prod(shape), "paths": paths, "wave_equations": equations}
-        report |= header["encoding"] | {"model_hash": header["model_hash"]}
+        report = latent_report(shape, header["encoding"], header["model_hash"])
     else:
         description = Description.from_json(header["description"])
         report = header["report"] | {

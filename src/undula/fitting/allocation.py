@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from scipy.fft import dctn
 
-from undula.bisection import bisect
 from undula.fields.tiling import Tiling
 from undula.fitting.tuning import TRUST
+from undula.roots import bisect
 from undula.signals.windows import Samples
 
 PARAMETERS_PER_NAT = 0.3

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from undula.bisection import bisect
 from undula.config import FitOptions
 from undula.fields.corrected import MARGIN, Corrected, CorrectedField, Patches
 from undula.fields.field import Field
@@ -14,6 +13,7 @@ from undula.fitting.allocation import RateDistortion
 from undula.fitting.problem import Problem
 from undula.fitting.sizing import LEAST_SHARE, file_size
 from undula.fitting.tuning import BITS_PER_WEIGHT
+from undula.roots import bisect
 from undula.signals import Grid, to_values
 from undula.signals.windows import Block, blocks
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undula.bisection import bisect
 from undula.blas import one_blas_thread
 from undula.errors import UndulaError
 from undula.geometry.mesh import Mesh, place
 from undula.geometry.paint import Paint
 from undula.geometry.voxels import Voxels
+from undula.roots import bisect
 from undula.signals import Grid
 
 BLOCK = 32

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.special import ndtri
 
-from undula.bisection import bisect
 from undula.geometry.solid import CHUNK, Solid
 from undula.geometry.thin_parts import SLACK, ThinParts
 from undula.geometry.voxels import NEIGHBOURS, Voxels
+from undula.roots import bisect
 
 CELLS_PER_AREA = 1.7
 """Of the band, for a unit of surface, averaged over its directions."""

@@ -19,7 +19,7 @@ from torch.nn import functional
 from undula.kernels import range_coder
 from undula.waves.model import HiddenWaves
 from undula.waves.nn.entropy_model import EntropyModel
-from undula.waves.nn.trellis import Sequence
+from undula.waves.nn.trellis import Trellis
 
 LEVEL_ONE = 1 << 12
 """A file's level is in parts of this."""
@@ -91,11 +91,11 @@ class Coder:
         model, levels = self.model, as_levels(level)
 
         def reveal(channels: slice, mask: Tensor, means: Tensor, log_scales: Tensor) -> Tensor:
-            sequence, numbers = Sequence(log_scales.numpy()), np.zeros(means.shape, np.int64)
+            trellis, numbers = Trellis(log_scales.numpy()), np.zeros(means.shape, np.int64)
             if values is not None:
                 distances = values[:, channels, *tile][..., mask] - means
-                numbers, _ = sequence.quantise(distances.numpy())
-            return torch.from_numpy(sequence.distances(sequence.code(stream, numbers)))
+                numbers, _ = trellis.quantise(distances.numpy())
+            return torch.from_numpy(trellis.distances(trellis.code(stream, numbers)))
 
         latent = torch.empty(shape, dtype=torch.float32)
         for corner in product(*(range(0, length, TILE) for length in shape[:2])):

@@ -21,12 +21,11 @@ from undula.waves import pretrained
 from undula.waves.codec import LEVELS, Bitstream, Coder
 from undula.waves.compression import LARGEST, Coded, compress
 from undula.waves.config import LEAST_BUDGET
+from undula.waves.header import KIND, latent_report
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import check_image, is_transparent
 from undula.waves.rate_control import RateControl
 from undula.waves.windows import decode_samples, encode_samples, refine, unpacked
-
-KIND = "waves"
 
 
 @dataclass(frozen=True)
@@ -45,14 +44,7 @@ class LatentImage:
     @property
     def report(self) -> dict[str, Any]:
         """What `undula info` shows, as JSON values."""
-        _, _, paths, channels = self.initial_conditions.shape
-        return {
-            "latent_size": math.prod(self.initial_conditions.shape),
-            "paths": paths,
-            "wave_equations": channels,
-            **self.encoding,
-            "model_hash": self.model_hash,
-        }
+        return latent_report(self.initial_conditions.shape, self.encoding, self.model_hash)
 
     @classmethod
     def encode(

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from undula.errors import UndulaError
 from undula.fields.metrics import psnr
+from undula.roots import secant
 from undula.signals import Signal
 from undula.waves.codec import LEVEL_ONE, LEVELS, Bitstream, Coder, as_levels
-from undula.waves.nn.levels import STEP_BITS, distortion_weight
+from undula.waves.nn.levels import LOG_GAIN, STEP_BITS, distortion_weight
 from undula.waves.windows import decode_samples, error_gradient, initial_conditions
 
 SIZE_SLOPE, PSNR_SLOPE = 3.8, 17.0
@@ -77,15 +78,19 @@ class RateControl:
             guess = min(max(guess, LEVELS[0]), LEVELS[-1])
             if abs(guess - level) < NEAR:
                 break
-        latent, tried = self._refined(latent, decoded, level), dict[int, Bitstream]()
+        latent, tried = self._refined(latent, decoded, level), dict[int, tuple[Bitstream, float]]()
 
-        def room_at(level: int) -> float:
+        def ratio(gain: float) -> float:
             nonlocal decoded
-            tried[level], decoded = self.coder.encode(latent, level)
-            return room(tried[level], decoded)
+            if (level := _level(gain)) not in tried:
+                stream, decoded = self.coder.encode(latent, level)
+                tried[level] = stream, room(stream, decoded)
+            return math.exp(min(-tried[level][1] / abs(slope), 10) * LOG_GAIN)
 
-        level, spare = _nearest_with_room(room_at, slope, guess)
-        best = tried[level]
+        limits, slack = (_gain(LEVELS[0]), _gain(LEVELS[-1])), math.log(_gain(CLOSE))
+        gain = secant(ratio, _gain(guess), limits, -math.copysign(1, slope), slack)
+        level = _level(gain) if gain else max(tried, key=lambda level: tried[level][1])
+        best, spare = tried[level]
         return (best, decoded if level == [*tried][-1] else self.coder.decode(best)), spare
 
     @torch.no_grad()
@@ -104,23 +109,10 @@ class RateControl:
         return latent
 
 
-def _nearest_with_room(room: Callable[[int], float], slope: float, level: int) -> tuple[int, float]:
-    """The level with the least `room` that is not negative, or else the end that comes nearest.
+def _gain(level: int) -> float:
+    """How much finer than at the level 0 the steps are."""
+    return math.exp(LOG_GAIN * level / LEVEL_ONE)
 
-    `room` changes by about `slope` from level 0 to level 1. It is a bracketed secant search.
-    """
-    low, high, tried = LEVELS[0], LEVELS[-1], dict[int, float]()
-    aim, slope = abs(slope) * CLOSE / LEVEL_ONE / 2, slope / LEVEL_ONE
-    while low <= high:
-        found = room(level)
-        if tried and (secant := (found - tried[last := [*tried][-1]]) / (level - last)) * slope > 0:
-            slope = secant
-        tried[level] = found
-        if 0 <= found <= 2 * aim:
-            break
-        low, high = (level + 1, high) if (found < aim) == (slope > 0) else (low, level - 1)
-        guess = round(level + (aim - found) / slope) if len(tried) < 6 else (low + high) // 2
-        level = min(max(guess, low), high)
-    met = [level for level in tried if tried[level] >= 0]
-    level = (min if slope > 0 else max)(met) if met else max(tried, key=tried.__getitem__)
-    return level, tried[level]
+
+def _level(gain: float) -> int:
+    return round(LEVEL_ONE * math.log(gain) / LOG_GAIN)

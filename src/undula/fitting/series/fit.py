@@ -22,8 +22,8 @@ from undula.fitting.series.derivatives import DerivativeGoal
 from undula.fitting.series.encoder import ChunkJob, Encoder, RunJobs, Targets
 from undula.fitting.series.excerpts import Excerpts
 from undula.fitting.series.local import ABOVE_NOISE, LocalGoal
-from undula.fitting.series.steps import solve
 from undula.fitting.sizing import check_size, file_size
+from undula.roots import secants
 from undula.signals import Grid
 from undula.signals.windows import Samples, is_large
 
@@ -139,7 +139,7 @@ class SeriesFit:
             return series, np.array([used])
 
         slack = LARGE_SLACK if self._large else SIZE_SLACK
-        series = solve(attempt, steps, (encoder.finest, COARSEST), -0.8, slack)
+        series = secants(attempt, steps, (encoder.finest, COARSEST), -0.8, slack)
         if series is None:
             return self._best
         if found := self._exact(series, size):
@@ -158,7 +158,7 @@ class SeriesFit:
 
         step = series.basis.steps[:1].astype(float)
         finest = np.maximum(step * 2.0**-27, 2.0**-52)  # A count too has 30 bits.
-        return solve(attempt, step / 8, (finest, 8 * step), -0.1, slack)
+        return secants(attempt, step / 8, (finest, 8 * step), -0.1, slack)
 
     def _for_goal(self, goal: Goal, steps: np.ndarray | None = None) -> Series | None:
         """From these steps on, or else an estimate. None if even the finest misses the goal."""
@@ -181,7 +181,7 @@ class SeriesFit:
 
         coarsest = LOCAL_COARSEST * math.sqrt(problem.level) if local else COARSEST
         slack = 0.2 if self._derivatives else LARGE_SLACK if self._large or local else ERROR_SLACK
-        found = solve(attempt, steps, (encoder.finest, max(coarsest, encoder.finest)), 1.5, slack)
+        found = secants(attempt, steps, (encoder.finest, max(coarsest, encoder.finest)), 1.5, slack)
         if found and guessed and self._derivatives:  # Other blocks may suit the true steps.
             again = self._for_goal(goal, found.basis.steps[::parts].astype(float)) or found
             return min(found, again, key=lambda series: self._size(self._field(series)))
@@ -194,7 +194,7 @@ class SeriesFit:
             series = encoder.series(plain.basis.steps, float(margins[0]))
             return series, np.array([series.count / (RATION * plain.count + FREE_TERMS)])
 
-        found = solve(attempt, np.full(1, 3 * ABOVE_NOISE), (ABOVE_NOISE, NO_MARGIN), -0.4, 0.05)
+        found = secants(attempt, np.full(1, 3 * ABOVE_NOISE), (ABOVE_NOISE, NO_MARGIN), -0.4, 0.05)
         return found if found and self.excess(self._field(found)) <= 1 else plain
 
     def _for_bounds(self, corrections: np.ndarray) -> Series:

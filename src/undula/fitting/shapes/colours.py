@@ -8,13 +8,14 @@ from undula.fields.colours import AXES, Colours, no_guess
 from undula.fields.pyramid import TermCoder, count_levels, to_nodes
 from undula.fitting.driver import choose_threads
 from undula.fitting.shapes.encoder import level_distances
-from undula.fitting.shapes.pyramid import search
+from undula.fitting.shapes.pyramid import SLACK
 from undula.fitting.shapes.terms import Samples, choose_terms, level_rate
 from undula.geometry.mesh import Mesh
 from undula.geometry.narrow_band import CELLS_PER_AREA
 from undula.geometry.paint import Paint, to_bytes
 from undula.geometry.voxels import Voxels
 from undula.kernels.bricks import GRAIN, HIGH, SIDE
+from undula.roots import secant
 
 STEPS = np.array([18, 26, 26]) / 255
 """On level 0, along each axis of colour. They leave an error of about 2 in 255."""
@@ -62,7 +63,7 @@ def fit_colours(mesh: Mesh, voxels: Voxels, options: FitOptions) -> Colours:
         best = colours if found <= 1 else best
         return found
 
-    search(excess, 1, -1, (1, 1000))
+    secant(excess, 1, (1, 1000), -1, SLACK)
     return best
 
 

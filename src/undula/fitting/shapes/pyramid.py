@@ -4,45 +4,20 @@ import math
 import time
 from collections.abc import Callable
 
-import numpy as np
-
 from undula.config import FitOptions
-from undula.fields.pyramid import (
-    Pyramid,
-)
+from undula.fields.pyramid import Pyramid
 from undula.fields.shape import ShapeField
 from undula.fitting.driver import Progress, Status
 from undula.fitting.shapes.encoder import Encoder
 from undula.fitting.sizing import LEAST_SHARE, check_size, file_size
 from undula.geometry.narrow_band import CELLS_PER_AREA
+from undula.roots import secant
 
 DEFAULT_STEP = 0.2
 """The largest under the default goal: it keeps faces smooth and edges sharp on bulky shapes."""
 STEP_PER_OFFSET = 7.3
 """On a scanned surface: the step that leaves it one cell off, on average."""
-MOST_TRIES = 10
-
-
-def search(
-    excess: Callable[[float], float], first: float, slope: float, ends: tuple[float, float]
-) -> None:
-    """Try values within `ends` until `excess`, about their `slope`th power, is just under 1."""
-    tries: list[tuple[float, float]] = []
-    passed, failed = math.copysign(math.inf, -slope), math.copysign(math.inf, slope)
-    at, (low, high) = math.log(first), np.log(ends).tolist()
-    for number in range(MOST_TRIES):
-        at = min(max(at, low), high)
-        if any(abs(at - old) < 0.004 for old, _ in tries):
-            return
-        found = math.log(max(excess(math.exp(at)), 0.02))
-        if math.log(LEAST_SHARE) - 0.01 * max(number - 2, 0) <= found <= 0:
-            return
-        passed, failed = (at, failed) if found <= 0 else (passed, at)
-        rise = (found - tries[-1][1]) / (at - tries[-1][0]) if tries else slope
-        tries.append((at, found))
-        at -= (found - math.log(LEAST_SHARE) / 2) / (slope * min(max(rise / slope, 0.4), 2.5))
-        if not min(passed, failed) < at < max(passed, failed):
-            at = (passed + failed) / 2
+SLACK = -math.log(LEAST_SHARE)
 
 
 class PyramidFit:
@@ -87,7 +62,8 @@ class PyramidFit:
                 self._report(1 - encoder.miss(model))
                 return (taken - header) / max(size - header, 1)
 
-            search(excess, 0.033 * area / max(size - header, 1), -0.9, (1e-3, self._coarsest))
+            first = 0.033 * area / max(size - header, 1)
+            secant(excess, first, (1e-3, self._coarsest), -0.9, SLACK)
         progress(
             Status(1, time.perf_counter() - self.start, 0, iou=self._scores(self._best)["iou"])
         )
@@ -112,7 +88,7 @@ class PyramidFit:
         if goal < 1:
             most = DEFAULT_STEP if self._options.default_goal else self._coarsest
             first = max(STEP_PER_OFFSET * encoder.depth * allowed, encoder.least_step)
-            search(excess, first, 0.75, (1e-3, most))
+            secant(excess, first, (1e-3, most), 0.75, SLACK)
         if not met:
             excess(0)
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from undula.waves.nn.entropy_model import scales
 from undula.waves.nn.levels import LOG_GAIN, STEP_BITS
-from undula.waves.nn.trellis import Sequence
+from undula.waves.nn.trellis import Trellis
 
 DEAD_ZONE = 1 / (4 * math.log(2) * STEP_BITS)
 """Divided by a small scale: how far beyond half a step a value begins to be worth its bits."""
@@ -35,11 +35,11 @@ def rounded(distances: Tensor, log_scales: Tensor) -> tuple[Tensor, Tensor]:
 
     Neither has a gradient by the distances. They get that of a dead zone and uniform noise.
     """
-    sequence, scale = Sequence(log_scales.numpy(force=True)), scales(log_scales)
-    numbers, parities = sequence.quantise(distances.numpy(force=True))
+    trellis, scale = Trellis(log_scales.numpy(force=True)), scales(log_scales)
+    numbers, parities = trellis.quantise(distances.numpy(force=True))
     decoded, edges = (
         torch.from_numpy(each).to(distances)
-        for each in (sequence.distances(numbers), sequence.intervals(numbers, parities))
+        for each in (trellis.distances(numbers), trellis.intervals(numbers, parities))
     )
     widths = (DEAD_ZONE / scale.detach()).clamp(max=0.8)
     shrunk = distances - widths * (distances / (0.5 + widths)).clamp(-1, 1)

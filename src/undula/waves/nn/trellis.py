@@ -48,7 +48,7 @@ def _tables() -> Tables:
     return Tables(edges, centres, logistic.bits(edges, TABULATED) / (STEP_BITS * SPACING**2))
 
 
-class Sequence:
+class Trellis:
     """Of a pass with these log scales. All arrays that go in and come out have their shape."""
 
     def __init__(self, log_scales: np.ndarray) -> None:

@@ -1,7 +1,7 @@
-"""Finding the step size at which a series just meets a goal, or just fills a size."""
+"""Searches over real numbers, for one question or for an array of them at once."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,7 +9,18 @@ Result = TypeVar("Result")
 MOST_TRIES = 10
 
 
-def solve(
+def bisect(
+    too_low: Callable[[Any], Any], low: Any, high: Any, halvings: int, *, geometric: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Narrow the bracket in which `too_low` turns false: its width, or its `geometric` ratio."""
+    for _ in range(halvings):
+        middle = np.sqrt(low * high) if geometric else (low + high) / 2
+        below = too_low(middle)
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return low, high
+
+
+def secants(
     attempt: Callable[[np.ndarray], tuple[Result, np.ndarray]],
     steps: np.ndarray,
     limits: tuple[np.ndarray | float, np.ndarray | float],
@@ -60,3 +71,18 @@ def solve(
             guess = np.where((good < guess) & (guess < bad), guess, (good + bad) / 2)
         before, x = (x, y), np.where(ended, good, guess.clip(least, most))
     return best and best[0]
+
+
+def secant(
+    ratio: Callable[[float], float],
+    step: float,
+    limits: tuple[float, float],
+    power: float,
+    slack: float,
+) -> float | None:
+    """As `secants`, for one step, which it returns."""
+
+    def attempt(steps: np.ndarray) -> tuple[float, np.ndarray]:
+        return (tried := float(steps[0])), np.array([ratio(tried)])
+
+    return secants(attempt, np.array([step]), limits, power, slack)
