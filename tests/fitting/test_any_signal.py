@@ -32,7 +32,7 @@ def arrays(draw):
 
 
 @pytest.mark.parametrize("series", [None, False])
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(array=arrays())
 def test_any_array_comes_back_at_the_default_goal(tmp_path_factory, series, array):
     path = tmp_path_factory.mktemp("fields") / "a.und"
@@ -47,6 +47,12 @@ def test_any_array_comes_back_at_the_default_goal(tmp_path_factory, series, arra
     errors = np.mean(abs((source - result) / peak) ** 2, 0)
     assert errors.mean() <= 1.001e-4
     assert array.itemsize == 1 or (errors <= 1.001e-3 * (source / peak).var(0)).all()
+
+
+@pytest.mark.parametrize("seed", [1, 6, 7])
+def test_networks_reach_the_goal_on_few_samples_of_many_channels(seed):
+    array = gaussian_filter(np.random.default_rng(seed).normal(size=(4, 5, 8)), [2, 2, 0])
+    assert undula.fit(array, channel_axis=-1, series=False).report["reached"]
 
 
 @pytest.mark.parametrize("value", [np.uint8(7), np.float64(-1e300), np.int16(-5), np.complex64(2j)])

@@ -192,7 +192,11 @@ def list_architectures(extents: Sequence[float], components: int, depth: int) ->
     per_unit = PER_UNIT[depth > 1] if len(moving) > 1 else 3
     shares = np.array([FIRST_WIDTH if len(moving) > 1 else 1, *[1] * (depth - 1)])
     architectures, widths = [Network((0,) * len(extents), (), components)], [2] * depth
-    while architectures[-1].size < most or len(architectures) < 8:
+    # The last layer's width bounds the rank of the outputs, however many parameters there are.
+    least_width = 1.5 * min(components, math.prod(extents))
+    while len(architectures) < 8 or architectures[-1].size < (
+        MAX_PARAMETERS if widths[-1] <= least_width else most
+    ):
         harmonics = tuple(
             min(max(1, round(widths[0] * per_unit * extent / typical)), int(extent / 2))
             for extent in extents
