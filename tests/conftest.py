@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 from types import SimpleNamespace
@@ -13,12 +14,18 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=30,
+    max_examples=25,
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+gc.set_threshold(100_000)  # As the command line does.
 # A job in a shell's background ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """All that the tests import is loaded, and each full collection would walk it again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

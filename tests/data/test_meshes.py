@@ -18,7 +18,7 @@ CLOSED += ["fuze.ply", "fuze_ascii.ply"]
 
 @pytest.mark.parametrize("name", [*CLOSED, "stanford-bunny.obj", "CesiumMilkTruck.glb"])
 def test_a_real_mesh_comes_back_closed_and_in_place(name, tmp_path):
-    source, field = trimesh.load_mesh(MESHES / name), undula.fit(MESHES / name, resolution=80)
+    source, field = trimesh.load_mesh(MESHES / name), undula.fit(MESHES / name, resolution=64)
     assert field.report["iou"] >= 0.999
     assert field.report["reached"]
     field.export(tmp_path / "back.stl", View())

@@ -1,6 +1,7 @@
 """Public scans, light and video through a default fit and back, judged by their own libraries."""
 
 import os
+import shutil
 from pathlib import Path
 
 import av
@@ -36,8 +37,11 @@ def psnr(source, other):
 
 
 def test_a_tilted_uneven_ct_series(back, tmp_path):
-    scan = nibabel.load(back("medical/ct_head_ge", ".nii"))
-    files = [pydicom.dcmread(path) for path in sorted(DATA.glob("medical/ct_head_ge/*.dcm"))]
+    """Of the slices around the place where their spacing changes."""
+    paths = sorted(DATA.glob("medical/ct_head_ge/*.dcm"))[10:18]
+    (folder := tmp_path / "series").mkdir()
+    files = [pydicom.dcmread(shutil.copy(path, folder)) for path in paths]
+    scan = nibabel.load(back(folder, ".nii"))
     source, fitted = np.array([f.pixel_array for f in files]).T, undula.open(tmp_path / "a.und")[:]
     np.testing.assert_array_equal(fitted == -1500, padded := source == -1500)
     assert psnr(source[~padded], fitted[~padded]) >= 40

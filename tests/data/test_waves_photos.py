@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from skimage.metrics import peak_signal_noise_ratio
 
 from undula.waves import HiddenWaves, baselines
 from undula.waves.evaluation import evaluate
 from undula.waves.photos import Photos
-from undula.waves.pixels import capped_psnr
 
 pytestmark = pytest.mark.skipif(not os.environ.get("UNDULA_DATA"), reason="UNDULA_DATA is not set")
 
@@ -24,7 +24,7 @@ def mean_psnr(method, photos):
     for photo in map(photos.get, range(len(photos))):
         planes = np.moveaxis(photo, -1, 0)
         rebuilt = (each.planes.round().clip(0, 255) for each in method(planes.astype(float)))
-        scores.append([capped_psnr(planes, each) for each in rebuilt])
+        scores.append([peak_signal_noise_ratio(planes, each, data_range=255) for each in rebuilt])
     return np.mean(scores, axis=0)
 
 

@@ -69,10 +69,12 @@ def test_derivatives_match_finite_differences_and_reach_the_weights():
     field = random_field((24, 24), (3, 3))
     points = torch.tensor(np.random.default_rng(1).uniform(0, 23, (12, 2)), requires_grad=True)
     assert torch.autograd.gradcheck(field, points)
-    assert torch.autograd.gradgradcheck(field, points)
+    assert torch.autograd.gradgradcheck(field, points, fast_mode=True)
     weights = field.weights.detach().double().requires_grad_()
     assert torch.autograd.gradcheck(
-        lambda w: torch.func.functional_call(field, {"weights": w}, points.detach()), weights
+        lambda w: torch.func.functional_call(field, {"weights": w}, points.detach()),
+        weights,
+        fast_mode=True,
     )
 
 

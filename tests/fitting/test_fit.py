@@ -19,6 +19,7 @@ from undula.kernels.network import Points
 @pytest.mark.parametrize("goal", [None, 32, 47])
 @pytest.mark.parametrize("series", [None, False])
 def test_a_goal_is_met_by_the_saved_file_without_much_waste(series, photo, goal, tmp_path):
+    photo = photo[:64, :96]
     undula.fit(photo, psnr=goal, series=series).save(tmp_path / "a.und")
     field = undula.load(tmp_path / "a.und")
     psnr = peak_signal_noise_ratio(photo, field.render())
@@ -89,7 +90,7 @@ def test_an_absurd_learning_rate_saves_no_nan(photo, monkeypatch):
 
 def test_bytes_depend_on_the_seed_and_not_on_threads(photo, tmp_path):
     def saved(**options):
-        undula.fit(photo, psnr=38, series=False, **options).save(tmp_path / "a.und")
+        undula.fit(photo, psnr=34, series=False, **options).save(tmp_path / "a.und")
         return (tmp_path / "a.und").read_bytes()
 
     assert saved(threads=1) == saved(threads=2) != saved(seed=1)

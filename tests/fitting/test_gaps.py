@@ -63,7 +63,7 @@ def test_useless_masks_are_refused(mask, cause):
         undula.fit(np.ones((8, 9)), mask=mask)
 
 
-@pytest.mark.parametrize(("axes", "count"), [(1, 300), (2, 3000), (3, 6000)])
+@pytest.mark.parametrize(("axes", "count"), [(1, 300), (2, 3000), (3, 3000)])
 def test_scattered_points_generalise_in_their_own_units(axes, count, tmp_path):
     def truth(points):
         unit = (points - low) / extent

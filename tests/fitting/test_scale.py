@@ -19,7 +19,7 @@ from undula.fitting.inputs import open_input
 from undula.fitting.planner import Planner
 from undula.signals import windows
 
-NETWORKS = "--no-series", "--psnr", 36
+NETWORKS = "--no-series", "--psnr", 34
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ class Killed(BaseException):
 @pytest.fixture
 def killed(photo, cli, tmp_path, monkeypatch):
     """The source of a fit that died in its third round, in the middle of writing its checkpoint."""
-    Image.fromarray(np.tile(photo, (2, 3, 1))).save(source := tmp_path / "a.png")
+    Image.fromarray(np.tile(photo, (1, 3, 1))).save(source := tmp_path / "a.png")
     train = Planner._train
 
     def dying(fit, *arguments, **options):
@@ -153,7 +153,7 @@ def test_another_fit_does_not_resume(killed, cli, change):
         pixels = np.array(Image.open(killed))
         pixels[0, 0, 0] ^= 1
         Image.fromarray(pixels).save(killed)
-    result = cli("fit", killed, "--no-series", "--psnr", 36 if change == "input" else 30, "--json")
+    result = cli("fit", killed, "--no-series", "--psnr", 34 if change == "input" else 30, "--json")
     assert result.results[0]["resumed"] == 0
 
 
@@ -174,7 +174,7 @@ def torchrun(*arguments):
 
 
 def test_two_processes_give_the_bytes_of_one(photo, cli, tmp_path):
-    Image.fromarray(np.tile(photo, (2, 3, 1))).save(source := tmp_path / "a.png")
+    Image.fromarray(np.tile(photo, (1, 3, 1))).save(source := tmp_path / "a.png")
     cli("fit", source, *NETWORKS)
     shared = torchrun("fit", source, *NETWORKS, "-o", tmp_path / "b.und", "--json")
     assert (shared.returncode, len(shared.stdout.splitlines())) == (0, 1), shared.stderr

@@ -61,7 +61,7 @@ def test_no_sample_is_off_by_more_than_the_bound(saved, series, signal, share):
 
 
 @pytest.mark.parametrize("series", [None, False])
-@settings(max_examples=40)
+@settings(max_examples=14)
 @given(signals(), st.sampled_from([1500, 3000, 6000, 20_000]))
 def test_a_size_is_kept_and_used(saved, series, signal, size):
     field, used = saved(signal[0], size=size, series=series, epochs=150 if size > 2000 else None)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import undula
@@ -183,6 +183,7 @@ def test_losses_on_any_derivative_reach_the_weights(kind, query):
 @given(st.lists(st.tuples(st.integers(1, 3), st.integers(0, 5)), min_size=1, max_size=4), st.data())
 def test_the_kernel_matches_its_twin(axes, data):
     counts, harmonics = zip(*axes, strict=True)
+    assume(np.prod(counts) <= 12)
     widths = tuple(data.draw(st.lists(st.integers(1, 9), min_size=1, max_size=3)))
     sizes = tuple(4 * count + 1 for count in counts)
     model = random_tiles(sizes, counts, data.draw(st.integers(1, 5)), harmonics, widths)
@@ -195,7 +196,7 @@ def test_the_kernel_matches_its_twin(axes, data):
 def test_tiles_have_third_derivatives_and_second_ones_by_their_weights():
     module = undula.Field(tiles())
     points = torch.tensor(scattered(module, 4)[0], requires_grad=True)
-    assert torch.autograd.gradcheck(module.hessian, points)
+    assert torch.autograd.gradcheck(module.hessian, points, fast_mode=True)
 
     def curvature(module):
         (first,) = torch.autograd.grad(

@@ -101,7 +101,7 @@ def test_saving_an_opened_scene_gives_the_same_bytes(fitted, tmp_path):
 
 def test_the_threads_change_no_byte(ball, tmp_path):
     for threads in (1, 3):
-        undula.fit_files(ball.folder, tmp_path / f"{threads}.und", epochs=3, threads=threads)
+        undula.fit_files(ball.folder, tmp_path / f"{threads}.und", epochs=2, threads=threads)
     assert (tmp_path / "1.und").read_bytes() == (tmp_path / "3.und").read_bytes()
 
 

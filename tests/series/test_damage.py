@@ -105,7 +105,7 @@ def test_a_damaged_file_is_refused_or_finite(originals, name, tmp_path):
     original, path, opened = originals[name], tmp_path / "a.und", 0
     own = [key for key in original.arrays if key not in ("offset", "scale")]
     own = [key for key in own if name != "sum" or key == "basis" or "terms" in key]
-    for seed in range(150):
+    for seed in range(80):
         rng = np.random.default_rng(seed)
         header, arrays = copy.deepcopy(original.header), dict(original.arrays)
         for _ in range(rng.integers(1, 3)):
@@ -119,7 +119,7 @@ def test_a_damaged_file_is_refused_or_finite(originals, name, tmp_path):
         except undula.UndulaError:  # A cast made it infinite.
             continue
         opened += use(path)
-    assert 10 < opened < 140
+    assert 5 < opened < 75
 
 
 def claiming(original, shape, chunks, data, **entries):

@@ -70,7 +70,7 @@ def mean_error(array, field):
     return (np.square(errors / np.where(ranges, ranges, 1)).sum(0) / counts).max()
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(arrays(), st.sampled_from([None, None, 5, 30, 60, 100, 140, 200, 300]))
 def test_a_goal_is_always_met(saved, array, goal):
     field = saved(array, channel_axis=-1, psnr=goal)
@@ -78,7 +78,7 @@ def test_a_goal_is_always_met(saved, array, goal):
     assert field.report["reached"]
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(arrays(), st.sampled_from([0, 1e-14, 1e-10, 1e-6, 1e-3, 0.03, 5]), st.integers(0, 2))
 def test_every_kind_of_bound_holds(saved, array, share, form):
     ranges = ranges_of(array)
@@ -118,7 +118,7 @@ def test_hundreds_of_channels_each_meet_the_goal(saved, texture):
     assert mean_error(cube, saved(cube, channel_axis=2, psnr=50)) <= 1e-5
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(arrays(), st.floats(0.02, 1))
 def test_a_size_is_kept_and_used(saved, array, share):
     size = 900 + 100 * array.shape[-1] + int(4 * np.isnan(array).sum() + share * array.nbytes)

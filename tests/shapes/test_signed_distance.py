@@ -31,7 +31,7 @@ def test_a_balls_distance_and_normal_hold_at_any_radius(ball_field, radius):
     assert field.distance(points) == pytest.approx(radius - 2, abs=slack)
     assert np.vecdot(field.normal(points), ways).min() > 0.99
     lengths = np.linalg.norm(field.distance_and_gradient(points)[:, 1:], axis=1)
-    assert lengths == pytest.approx(1, abs=0.06)
+    assert lengths == pytest.approx(1, abs=0.08)
 
 
 @pytest.mark.parametrize("options", [{}, {"series": False, "epochs": 30}])

@@ -84,7 +84,7 @@ def test_the_start_cells_are_no_part_of_the_residual(random_model):
 def test_the_report_sets_other_matrices_beside_the_trained_ones(name, astronaut, tmp_path):
     model = HiddenWaves.from_pretrained(name)
     before = model.fingerprint()
-    found = write_report(tmp_path, model, name, (astronaut, astronaut))["matrices"]
+    found = write_report(tmp_path, model, name, (astronaut[:256, 128:384],) * 2)["matrices"]
     assert list(found) == ["trained", "untrained", "shuffled"]
     assert found["trained"]["psnr"] > found["shuffled"]["psnr"] + 1
     assert found["untrained"] != found["trained"]

@@ -37,11 +37,11 @@ def test_two_processes_make_the_update_of_one_with_the_joint_batch(photo_folder,
 
 
 def test_a_killed_run_resumes_to_the_same_weights(photo_folder, tmp_path, capsys):
-    flags = "--steps=16", "--validations=2", "--checkpoint-every=3"
+    flags = "--steps=8", "--validations=2", "--checkpoint-every=3"
     flags += (f"--threads={torch.get_num_threads()}",)
     killed = command(photo_folder, tmp_path / "killed", *flags)
     with subprocess.Popen([*UNDULA, *killed], stderr=subprocess.PIPE, text=True) as process:
-        assert any(line.startswith("Step 8 of 16") for line in process.stderr)
+        assert any(line.startswith("Step 4 of 8") for line in process.stderr)
         process.kill()
 
     assert main(killed) == 0

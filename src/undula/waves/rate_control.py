@@ -88,8 +88,9 @@ class RateControl:
             return math.exp(min(-tried[level][1] / abs(slope), 10) * LOG_GAIN)
 
         limits, slack = (_gain(LEVELS[0]), _gain(LEVELS[-1])), math.log(_gain(CLOSE))
-        gain = secant(ratio, _gain(guess), limits, -math.copysign(1, slope), slack)
-        level = _level(gain) if gain else max(tried, key=lambda level: tried[level][1])
+        secant(ratio, _gain(guess), limits, -math.copysign(1, slope), slack)
+        # The trellis's luck makes the room uneven, so an earlier try may have come nearer.
+        level = min(tried, key=lambda level: (tried[level][1] < 0, abs(tried[level][1])))
         best, spare = tried[level]
         return (best, decoded if level == [*tried][-1] else self.coder.decode(best)), spare
 

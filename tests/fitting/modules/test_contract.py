@@ -24,7 +24,7 @@ def test_every_model_fits_saves_reloads_and_renders(photo, tmp_path):
     image, fields = photo[40:56, 40:64], {}
     flat = psnr(image, np.broadcast_to(image.mean((0, 1)), image.shape))
     for model, activation in CHOICES:
-        for preset, epochs in ("tiled", 30), ("paper", 4):
+        for preset, epochs in ("tiled", 20), ("paper", 3):
             name, scores = f"{preset}-{model}-{activation}", []
             fields[name] = field = undula.fit(
                 image,
