@@ -68,7 +68,7 @@ def measure(source: Path, path: Path) -> str:
             for name, query in queries(path, count)
         }
         for name, seconds in times.items():
-            cell = f"{seconds * 1e3:.3g} ms ({seconds / times['SciPy']:.2f})"
+            cell = f"{float(f'{seconds * 1e3:.3g}'):,g} ms ({seconds / times['SciPy']:.2f})"
             rows.setdefault(name, []).append(cell)
     for by in ("points", "weights"):
         rows[f"PyTorch, memory above idle, gradient by the {by}"] = ["", megabytes(path, by)]

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from undula.kernels.matrices import WIDTH
+
 
 class Schedule(NamedTuple):
     """How long tiles train. Steps are for a tile of 1,000 parameters."""
@@ -90,9 +92,11 @@ REFINING_RATE_WEIGHT = 0.6
 SHRINKAGE = 0.1
 """About the share of its bits that a tile sheds when the rate weight doubles."""
 
-USUAL_SPEED = 8e7
+_SPEED = 1.0 if WIDTH == 16 else 0.5
+"""Without AVX-512. A plan for a faster processor than the one at hand leaves tiles untrained."""
+USUAL_SPEED = 8e7 * _SPEED
 """Of the kernel on one core, in `Task.cost` a second, to plan with before anything is timed."""
-LEAST_STEPS, TILES_PER_SECOND = 280, 560
+LEAST_STEPS, TILES_PER_SECOND = 280, 560 * _SPEED
 """What a time budget must allow: steps for every parameter, and each tile's own overhead."""
 LEARNING_RATE = 0.05
 """For a run of 1,000 steps. Longer runs do better with less."""

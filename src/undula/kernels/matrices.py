@@ -36,7 +36,7 @@ def _registers() -> tuple[int, int]:
     return 4, 16 if "+sse2" in features else 32
 
 
-_WIDTH, _REGISTERS = _registers()
+WIDTH, _REGISTERS = _registers()
 # The largest blocks of sums that leave a few registers for the operands.
 _BLOCK_VECTORS, _DOT_ROWS = (4, 4) if _REGISTERS == 32 else (2, 2)
 _BLOCK_ROWS = 6
@@ -73,14 +73,14 @@ class _Emitter:
         b = self.builder
         return b.add(b.mul(b.add(first, INT64(offset)), stride), rest)
 
-    def read(self, pointer: ir.Value, index: ir.Value, width: int = _WIDTH) -> ir.Value:
+    def read(self, pointer: ir.Value, index: ir.Value, width: int = WIDTH) -> ir.Value:
         return self.builder.load(address(self.builder, pointer, index, width), align=4)
 
     def write(self, pointer: ir.Value, index: ir.Value, value: ir.Value) -> None:
         self.builder.store(value, address(self.builder, pointer, index, value.type.count), align=4)
 
     def sums(self, rows: int, columns: int) -> list[list[ir.Value]]:
-        zero = ir.Constant(ir.VectorType(FLOAT, _WIDTH), None)
+        zero = ir.Constant(ir.VectorType(FLOAT, WIDTH), None)
         slot = partial(cgutils.alloca_once_value, self.builder, zero)
         return [[slot() for _ in range(columns)] for _ in range(rows)]
 
@@ -100,7 +100,7 @@ class _Emitter:
 
     def totals(self, vectors: list[ir.Value]) -> ir.Value:
         """One vector of the lane sums of many, by halving: far cheaper than summing each."""
-        b, group = self.builder, _WIDTH
+        b, group = self.builder, WIDTH
         while group > 1:
             count = vectors[0].type.count
             pairs = list(zip(vectors[::2], vectors[1::2] or vectors, strict=True))
@@ -121,10 +121,10 @@ def _product(_: Any, out: Any, a: Any, b: Any, sizes: Any) -> Typed:
         (out, a, b), sizes = args[:3], cgutils.unpack_tuple(builder, args[3])
         rows, columns, depth, out_stride, a_row, a_column, b_stride, mode = sizes
         emit = _Emitter(builder)
-        widest = _WIDTH * _BLOCK_VECTORS
+        widest = WIDTH * _BLOCK_VECTORS
         widths = [width for width in (64, 32, 16) if width < widest]
         for j, width in emit.blocks(columns, [widest, *widths]):
-            starts = [builder.add(j, INT64(offset)) for offset in range(0, width, _WIDTH)]
+            starts = [builder.add(j, INT64(offset)) for offset in range(0, width, WIDTH)]
             for i, height in emit.blocks(rows, [_BLOCK_ROWS, 4, 2, 1]):
                 sums = emit.sums(height, len(starts))
                 with cgutils.for_range(builder, depth) as loop:
@@ -132,7 +132,7 @@ def _product(_: Any, out: Any, a: Any, b: Any, sizes: Any) -> Typed:
                     rights = [emit.read(b, emit.index(k, 0, b_stride, start)) for start in starts]
                     for r in range(height):
                         at = emit.index(i, r, a_row, builder.mul(k, a_column))
-                        left = simd.broadcast(builder, builder.load(builder.gep(a, [at])), _WIDTH)
+                        left = simd.broadcast(builder, builder.load(builder.gep(a, [at])), WIDTH)
                         emit.accumulate(sums[r], left, rights)
                 cells = [
                     (emit.index(i, r, out_stride, start), builder.load(slot))
@@ -157,7 +157,7 @@ def _dots(_: Any, out: Any, a: Any, b: Any, sizes: Any) -> Typed:
         for j, _ in emit.blocks(columns, [4]):
             for i, height in emit.blocks(rows, [n for n in (4, 2, 1) if n <= _DOT_ROWS]):
                 sums = emit.sums(height, 4)
-                for k, _ in emit.blocks(depth, [_WIDTH]):
+                for k, _ in emit.blocks(depth, [WIDTH]):
                     rights = [emit.read(b, emit.index(j, c, b_stride, k)) for c in range(4)]
                     for r in range(height):
                         left = emit.read(a, emit.index(i, r, a_stride, k))
