@@ -92,8 +92,9 @@ def describe_signal(summary: dict[str, Any]) -> str:
 
 def describe_solve(solved: dict[str, Any]) -> str:
     axis = f" about detector {solved['center']:.2f}" if solved.get("center") is not None else ""
+    steps = f"{solved['steps']} step{'s' * (solved['steps'] != 1)}"
     return (
-        f"solved through {solved['operator']}{axis} in {solved['steps']} steps, "
+        f"solved through {solved['operator']}{axis} in {steps}, "
         f"noise {solved['noise']:.3g}, residual {solved['residual']:.3g}"
     )
 
