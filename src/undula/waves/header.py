@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-KIND = "waves"
-
 
 def latent_report(
     shape: Sequence[int], encoding: dict[str, Any], model_hash: str

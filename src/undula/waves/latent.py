@@ -21,11 +21,13 @@ from undula.waves import pretrained
 from undula.waves.codec import LEVELS, Bitstream, Coder
 from undula.waves.compression import LARGEST, Coded, compress
 from undula.waves.config import LEAST_BUDGET
-from undula.waves.header import KIND, latent_report
+from undula.waves.header import latent_report
 from undula.waves.model import HiddenWaves
 from undula.waves.pixels import check_image, is_transparent
 from undula.waves.rate_control import RateControl
 from undula.waves.windows import decode_samples, encode_samples, refine, unpacked
+
+KIND = "waves"
 
 
 @dataclass(frozen=True)
